@@ -1,0 +1,1 @@
+"""What every layer shares: undoable patches, source locations, errors and torch's private names."""

@@ -1,0 +1,70 @@
+"""Tells the user's code from libraries, and finds the user's line behind a call."""
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from traceback import walk_tb
+from types import FrameType
+from typing import NamedTuple
+
+OWN_ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
+
+
+class Site(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+
+def _library_roots() -> tuple[str, ...]:
+    roots = [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"), *site.getsitepackages(), OWN_ROOT]
+    if torch_file := getattr(sys.modules.get("torch"), "__file__", None):
+        roots.append(os.path.dirname(torch_file))  # a source checkout lies outside site-packages
+    return tuple(os.path.join(root, "") for root in roots)
+
+
+class UserCode:
+    """Every file that is not installed, plus `roots`: the script or the package that was named to run."""
+
+    def __init__(self, roots: Iterable[str | os.PathLike[str]] = ()) -> None:
+        self._roots = tuple(os.path.join(os.path.abspath(root), "") for root in roots)
+        self._libraries = _library_roots()
+        self._paths: dict[str, str] = {}
+
+    def path(self, filename: str) -> str:
+        """The absolute path of a user's file, or "" for a library's."""
+        path = self._paths.get(filename)
+        if path is None:
+            path = self._paths[filename] = self._classify(filename)
+        return path
+
+    def _classify(self, filename: str) -> str:
+        if filename.startswith("<"):
+            return filename if filename.startswith(("<ipython", "<stdin", "<python-input")) else ""
+        path = os.path.abspath(filename)
+        if os.path.join(path, "").startswith(self._roots):
+            return path
+        installed = path.startswith(self._libraries) or any(p in _PACKAGE_FOLDERS for p in path.split(os.sep))
+        return "" if installed else path
+
+    def site(self, frame: FrameType | None = None) -> Site | None:
+        """The innermost line of the user's that is running now."""
+        frame = frame or sys._getframe(1)
+        paths = self._paths
+        while frame is not None:
+            filename = frame.f_code.co_filename
+            path = paths.get(filename)
+            if path or (path is None and (path := self.path(filename))):
+                return Site(path, frame.f_lineno)
+            frame = frame.f_back
+        return None
+
+    def site_of(self, error: BaseException) -> Site | None:
+        """The innermost line of the user's in an exception's traceback."""
+        lines = [Site(self.path(f.f_code.co_filename), line) for f, line in walk_tb(error.__traceback__)]
+        return next((line for line in reversed(lines) if line.file), None)

@@ -1,0 +1,1 @@
+"""The table of GPUs, their number formats and their tensor-core arithmetic."""

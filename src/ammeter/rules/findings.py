@@ -1,0 +1,47 @@
+"""What a check concludes. Importing this does not import torch."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Related:
+    """Another line that plays a part in a finding."""
+
+    file: str
+    line: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: Severity
+    file: str | None  # None when no line of the user's was running
+    line: int | None
+    message: str  # the measured evidence
+    why: str
+    fix: str
+    related: tuple[Related, ...] = ()
+    ranks: tuple[int, ...] = ()  # empty in a single process
+
+
+@dataclass(frozen=True)
+class Seen:
+    """How much of the job the check saw, on the rank that got furthest."""
+
+    steps: int = 0  # optimizer steps, those that a scaler skipped included
+    skipped_steps: int = 0
+    epochs: int = 0  # passes over a DataLoader in which the script trained
+    evaluation_batches: int = 0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    findings: tuple[Finding, ...] = ()
+    seen: Seen = Seen()
+    unexercised: dict[str, str] = field(default_factory=dict)  # rule name: what the run lacked
+    explains_ending: bool = False  # a finding accounts for the crash or the hang
+    failures: tuple[str, ...] = ()  # faults of ammeter's own; the run must not be called clean
