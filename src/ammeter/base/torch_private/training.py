@@ -1,0 +1,74 @@
+"""What the training library needs of torch's private API: multi-tensor kernels and DDP's switches."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+
+def unscale_and_check(gradients: list[Tensor], found_inf: Tensor, inverse_scale: Tensor) -> None:
+    torch._amp_foreach_non_finite_check_and_unscale_(gradients, found_inf, inverse_scale)
+
+
+def update_scale(scale: Tensor, clean_steps: Tensor, found_inf: Tensor, factor: float, interval: int) -> None:
+    torch._amp_update_scale_(scale, clean_steps, found_inf, factor, 1 / factor, interval)
+
+
+def norms(tensors: list[Tensor]) -> Iterable[Tensor]:
+    return torch._foreach_norm(tensors, 2.0)
+
+
+def multiply_all(tensors: list[Tensor], factor: Tensor | float) -> None:
+    torch._foreach_mul_(tensors, factor)
+
+
+def add_all(tensors: list[Tensor], others: list[Tensor]) -> None:
+    torch._foreach_add_(tensors, others)
+
+
+def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
+    torch._foreach_copy_(targets, sources)
+
+
+def sparse_values(tensor: Tensor) -> Tensor:
+    """The stored values themselves, to be changed in place."""
+    return tensor._values()
+
+
+def version(tensor: Tensor) -> int:
+    """Grows with each in-place change, except those made through `.data`."""
+    return tensor._version
+
+
+def skips_on_device(optimizer: object) -> bool:
+    """Whether `step` obeys a `found_inf` attribute, as the fused optimizers do."""
+    return getattr(optimizer, "_step_supports_amp_scaling", False)
+
+
+def forward_pre_hooks(module: nn.Module) -> Iterable[Callable[..., Any]]:
+    return module._forward_pre_hooks.values()
+
+
+def uncompiled(module: nn.Module) -> nn.Module:
+    return getattr(module, "_orig_mod", module)
+
+
+def reduces_gradients(wrapper: DistributedDataParallel) -> bool:
+    return wrapper.require_backward_grad_sync
+
+
+def set_reduces_gradients(wrapper: DistributedDataParallel, on: bool) -> None:
+    """The switch behind `no_sync()`. DDP reads it in the forward pass."""
+    wrapper.require_backward_grad_sync = on
+
+
+def set_broadcasts_buffers(wrapper: DistributedDataParallel, on: bool) -> None:
+    """Whether the next forward pass begins by sending rank 0's buffers to the others."""
+    wrapper.require_forward_param_sync = on
+
+
+def broadcast_buffers_if_due(wrapper: DistributedDataParallel) -> None:
+    if wrapper.will_sync_module_buffers():
+        wrapper._sync_buffers()
