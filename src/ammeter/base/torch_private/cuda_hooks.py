@@ -1,0 +1,68 @@
+"""The private corners of torch that a virtual GPU must answer for."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ammeter.base.patching import Patches
+
+parse_to: Any = torch._C._nn._parse_to
+RealGenerator: Any = torch._C.Generator
+cudnn_module: Any = torch.backends.cudnn.m  # type: ignore[attr-defined]  # behind the proxy that holds the flags
+pad_packed_sequence: Any = torch._pad_packed_sequence
+pack_padded_sequence: Any = torch._pack_padded_sequence
+
+
+def import_dynamo() -> None:
+    """Optimizers import it on first use, and it would keep whatever stood in for torch's functions then."""
+    importlib.import_module("torch._dynamo")
+
+
+def claim_cuda_is_initialized(patches: Patches, on_real_use: Callable[[], None]) -> None:
+    """`on_real_use` is called when something is about to reach for the driver."""
+    patches.set(torch.cuda, "_initialized", True)
+    patches.set(torch.cuda, "_lazy_init", on_real_use)
+    patches.set(torch.cuda, "_is_in_bad_fork", lambda: False)
+    patches.set(torch.cuda, "_sleep", lambda cycles: None)
+    patches.set(torch.cuda, "_check_bf16_tensor_supported", lambda device: True)
+    patches.set(torch.cuda.memory, "_record_memory_history", lambda *args, **kwargs: None)
+    patches.set(torch.cuda.memory, "_set_allocator_settings", lambda settings: None)
+    # Accelerate and Lightning call this one when they free memory.
+    if hasattr(torch._C, "_cuda_clearCublasWorkspaces"):
+        patches.set(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)
+    defaults = torch.utils.checkpoint.DefaultDeviceType
+    patches.set(defaults, "_default_device_type", "cuda")
+
+
+def allow_capturable_optimizers(patches: Patches) -> None:
+    """`capturable=True` is checked against a list of device types, which the CPU is not on."""
+    for name in ("adadelta", "adam", "adamax", "asgd", "nadam", "radam", "rmsprop", "rprop"):
+        module = importlib.import_module(f"torch.optim.{name}")
+        patches.wrap(module, "_get_capturable_supported_devices", lambda f, *a, **k: [*f(*a, **k), "cpu"])
+
+
+def around_repr(patches: Patches, around: Callable[..., str]) -> None:
+    patches.wrap(torch._tensor_str, "_str", around)
+
+
+def storage_sharing() -> tuple[Any, Callable[..., Any]]:
+    """The pickler that multiprocessing uses, and how it sends a storage to another process."""
+    from multiprocessing.reduction import ForkingPickler
+
+    return ForkingPickler, ForkingPickler._extra_reducers[torch.UntypedStorage]  # type: ignore[attr-defined]
+
+
+def untyped(storage: Any) -> Any:
+    return getattr(storage, "_untyped_storage", storage)
+
+
+def around_storage_moves(patches: Patches, around: Callable[..., Any]) -> None:
+    """Wrap `storage.to(device=)`, which `storage.cuda()` and `torch.load` end in."""
+    patches.wrap(torch.storage, "_to", around)
+
+
+def around_kernel_builds(patches: Patches, extensions: Any, around: Callable[..., Any]) -> None:
+    """Wrap what `cpp_extension.load` and `load_inline` end in; `around` gets `name` and `sources` first."""
+    patches.wrap(extensions, "_jit_compile", around)

@@ -1,0 +1,158 @@
+"""A GPU's matrix products and convolutions: inputs in its format, sums in float32, one rounding at the end."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+
+from ammeter.base.torch_private.interception import Operator, name_of
+from ammeter.hardware.formats import FORMAT_OF_DTYPE, TF32, Format, round_tf32
+from ammeter.hardware.gpus import Gpu
+
+_16_BITS = (torch.float16, torch.bfloat16)
+
+
+class Product(NamedTuple):
+    factors: tuple[int, ...]  # positions of the arguments that are multiplied
+    flag: str | None  # which of torch's TF32 flags governs it
+
+
+_PRODUCTS = {
+    "mm": Product((0, 1), "matmul"),
+    "bmm": Product((0, 1), "matmul"),
+    "addmm": Product((1, 2), "matmul"),
+    "baddbmm": Product((1, 2), "matmul"),
+    "addbmm": Product((1, 2), "matmul"),
+    "_addmm_activation": Product((1, 2), "matmul"),
+    # Products with a vector do not run on tensor cores.
+    "mv": Product((0, 1), None),
+    "addmv": Product((1, 2), None),
+    "dot": Product((0, 1), None),
+    "convolution": Product((0, 1), "conv"),
+    "_convolution": Product((0, 1), "conv"),
+    "convolution_backward": Product((0, 1, 2), "conv"),
+    "mkldnn_rnn_layer": Product((0, 1, 2), "rnn"),
+    "mkldnn_rnn_layer_backward": Product((0, 1, 2), "rnn"),
+    "_scaled_dot_product_flash_attention_for_cpu": Product((0, 1, 2), None),
+    "_scaled_dot_product_flash_attention_for_cpu_backward": Product((0, 1, 2, 3), None),
+    "_scaled_mm": Product((0, 1), None),
+}
+
+
+def product_of(op: Operator) -> Product | None:
+    return _PRODUCTS.get(name_of(op).removesuffix("_"))
+
+
+def _flag_owner(flag: str) -> Any:
+    return torch.backends.cuda.matmul if flag == "matmul" else getattr(torch.backends.cudnn, flag)
+
+
+def _asks_for_tf32(flag: str | None) -> bool:
+    # Only these getters are safe: the older ones raise once a script has used both kinds of setter.
+    return flag is not None and _flag_owner(flag).fp32_precision == "tf32"
+
+
+@contextmanager
+def _in_true_float32(flag: str | None, on_cuda: bool) -> Iterator[None]:
+    """The flags that a script sets for its GPU must not lower this machine's own precision as well."""
+    owner = None if flag is None else _flag_owner(flag) if on_cuda else getattr(torch.backends.mkldnn, flag)
+    before = "ieee" if owner is None else owner.fp32_precision
+    if owner is None or before in ("ieee", "none"):
+        yield
+        return
+    owner.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        owner.fp32_precision = before
+
+
+class Arithmetic:
+    def __init__(self, gpu: Gpu, exact: bool) -> None:
+        self._gpu = gpu
+        self._has_tf32 = "tf32" in gpu.formats
+        self._exact: Callable[..., Any] | None = None
+        if exact:
+            from ammeter.virtual.exact import exact_products
+
+            self._exact = exact_products(gpu)
+
+    def run(self, op: Operator, product: Product, args: Any, kwargs: dict[str, Any]) -> Any:
+        factors = [args[position] for position in product.factors]
+        first = factors[0]
+        dtype = first.dtype
+        if any(factor.layout != torch.strided or factor.is_meta for factor in factors):
+            return op(*args, **kwargs)
+        if dtype.itemsize == 1 and dtype.is_floating_point:
+            result = self._exactly(op, FORMAT_OF_DTYPE.get(dtype), args, kwargs)
+            return op(*args, **kwargs) if result is None else result
+        if dtype == torch.float32 and all(factor.dtype == dtype for factor in factors):
+            with _in_true_float32(product.flag, first.is_cuda):
+                return self._in_float32(op, product, args, kwargs)
+        # With mixed types, torch's own kernel raises the right error.
+        if dtype in _16_BITS and _has_one_type(op, args, dtype) and "rnn" not in name_of(op):
+            with _in_true_float32(product.flag, first.is_cuda):
+                return self._in_16_bits(op, dtype, args, kwargs)
+        return op(*args, **kwargs)
+
+    def _in_float32(self, op: Operator, product: Product, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not (self._has_tf32 and _asks_for_tf32(product.flag)):
+            return op(*args, **kwargs)
+        if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+            return op(*args, **kwargs)
+        if (result := self._exactly(op, TF32, args, kwargs)) is not None:
+            return _deliver(op, result, torch.float32, args, kwargs)
+        rounded = list(args)
+        for position in product.factors:
+            rounded[position] = round_tf32(args[position], self._gpu)
+        result = op(*rounded, **kwargs)
+        if name_of(op) == "convolution_backward" and result[2] is not None:
+            # The bias's gradient is a plain sum, which no tensor core touches.
+            return *result[:2], args[0].sum([0, *range(2, args[0].ndim)])
+        return result
+
+    def _in_16_bits(self, op: Operator, dtype: torch.dtype, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The CPU's own 16-bit kernels are many times slower than this, and some sum in 16 bits."""
+        inputs, options = args, {name: value for name, value in kwargs.items() if name != "out"}
+        wanted = options.pop("out_dtype", dtype)
+        if isinstance(args[-1], torch.dtype):  # mm(a, b, out_dtype)
+            *inputs, wanted = args
+        result = self._exactly(op, FORMAT_OF_DTYPE[dtype], inputs, options)
+        if result is None:
+            functional = getattr(torch.ops.aten, name_of(op).removesuffix("_")).default
+            result = functional(*map(_widened, inputs), **{k: _widened(v) for k, v in options.items()})
+        return _deliver(op, result, wanted, args, kwargs)
+
+    def _exactly(self, op: Operator, format: Format | None, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self._exact is None or format is None or format.name not in self._gpu.formats:
+            return None
+        return self._exact(name_of(op).removesuffix("_"), format, args, kwargs)
+
+
+def _has_one_type(op: Operator, args: Any, dtype: torch.dtype) -> bool:
+    tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+    if name_of(op).startswith("_scaled_dot_product"):
+        tensors = tensors[:3]  # its saved log-sum-exp is float32
+    elif isinstance(args[-1], torch.dtype):
+        tensors = tensors[-2:]  # the addend may have the result's type
+    return all(tensor.dtype == dtype for tensor in tensors)
+
+
+def _widened(value: Any) -> Any:
+    return value.float() if isinstance(value, torch.Tensor) and value.dtype in _16_BITS else value
+
+
+def _deliver(op: Operator, result: Any, dtype: torch.dtype, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Round a float32 result once, into wherever this form of the operator puts it."""
+    name = name_of(op)
+    if name == "_scaled_dot_product_flash_attention_for_cpu":
+        return result[0].to(dtype), result[1]
+    if isinstance(result, tuple):
+        return tuple(None if part is None else part.to(dtype) for part in result)
+    if name.endswith("_"):
+        return args[0].copy_(result)
+    if (out := kwargs.get("out")) is not None:
+        return out.resize_(result.shape).copy_(result)
+    return result.to(dtype)

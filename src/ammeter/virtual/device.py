@@ -1,0 +1,98 @@
+"""`virtual_gpu`: puts the pieces together, for this process and its threads, and takes them away again."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ammeter.base.errors import UsageError
+from ammeter.base.patching import Patches
+from ammeter.base.torch_private import cuda_hooks, interception
+from ammeter.hardware.gpus import Gpu
+from ammeter.virtual import autocast, cuda_api, data_parallel, distributed, limits, storages, tensor_api
+from ammeter.virtual.calls import CallMode
+from ammeter.virtual.machine import Machine
+from ammeter.virtual.operators import OperatorMode
+from ammeter.virtual.places import thread
+from ammeter.virtual.randomness import Randomness
+
+_in_use = threading.Lock()
+
+
+def virtual_gpu(gpu: Gpu, *, count: int = 1, exact: bool = False) -> "VirtualGpu":
+    """A context manager in which this process has `count` GPUs like `gpu`. It may be entered again."""
+    if count < 1:
+        raise UsageError(f"the number of GPUs must be at least 1, not {count}")
+    return VirtualGpu(Machine(gpu, count, exact))
+
+
+class VirtualGpu:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._patches = Patches()
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences for a report: where the run so far has differed from a real GPU's."""
+        return self._machine.notes
+
+    def __enter__(self) -> "VirtualGpu":
+        if not _in_use.acquire(blocking=False):
+            raise UsageError("this process already has a virtual GPU")
+        with Patches() as patches:
+            patches.callback(_in_use.release)
+            _install(patches, self._machine)
+            self._patches = patches.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._patches.close()
+
+
+def _install(patches: Patches, machine: Machine) -> None:
+    cuda_hooks.import_dynamo()
+    randomness = Randomness(machine)
+    calls, operators = CallMode(machine), OperatorMode(machine, randomness)
+    autocast.install(patches)
+    cuda_api.install(patches, machine, randomness)
+    for part in (tensor_api, storages, data_parallel, distributed, limits):
+        part.install(patches, machine)
+    interception.route_default_device(patches, calls.transfers.create)
+
+    @contextmanager
+    def on_this_thread() -> Iterator[None]:
+        thread.is_virtual, thread.current_device = True, 0
+        try:
+            with (
+                interception.function_mode_beneath(calls),
+                interception.dispatch_mode_on(operators),
+                interception.cuda_autocast_reaches_cpu_tensors(),
+            ):
+                yield
+        finally:
+            thread.is_virtual = False
+
+    def start_thread(start: Callable[[threading.Thread], None], new: threading.Thread) -> None:
+        """Modes belong to a thread, and a new one has none."""
+        run = new.run
+
+        def run_on_the_gpu() -> None:
+            del new.run  # or the thread would hold itself for ever
+            with on_this_thread():
+                run()
+
+        new.run = run_on_the_gpu  # type: ignore[method-assign]
+        start(new)
+
+    def run_backward(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A mode is off inside the call that it handles, but hooks and recomputed layers need it."""
+        outer, thread.call = thread.call, None
+        try:
+            with interception.function_mode_beneath(calls):
+                return original(*args, **kwargs)
+        finally:
+            thread.call = outer
+
+    patches.wrap(threading.Thread, "start", start_thread)
+    interception.around_backward(patches, run_backward)
+    patches.enter_context(on_this_thread())

@@ -1,0 +1,91 @@
+"""What the virtual GPU does not do: it runs compiled code eagerly, and declines kernels written for a GPU."""
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from ammeter.base.errors import CannotImitate
+from ammeter.base.patching import Patches
+from ammeter.base.torch_private import cuda_hooks
+from ammeter.virtual.machine import Machine
+
+RAN_EAGERLY = "torch.compile ran eagerly on the virtual GPU, so no compiled code was run."
+
+
+def install(patches: Patches, machine: Machine) -> None:
+    def compile_eagerly(original: Callable[..., Any], model: Any = None, **options: Any) -> Any:
+        if not options.get("disable"):
+            machine.note(RAN_EAGERLY)
+        # Still wrapped as torch wraps it, since the wrapper's name ends up in a checkpoint's keys.
+        return original(model, backend="eager", disable=options.get("disable", False))
+
+    patches.wrap(torch, "compile", compile_eagerly)
+    patches.enter_context(torch.compiler.set_stance("force_eager"))
+    cuda_hooks.claim_cuda_is_initialized(patches, _decline("the CUDA driver itself"))
+    for name in ("CUDAGraph", "graph", "make_graphed_callables"):
+        patches.set(torch.cuda, name, _decline("CUDA graphs"))
+    patches.set(torch.cuda, "cudart", _decline("the CUDA runtime library"))
+    _decline_custom_kernels(patches)
+
+
+def _decline(what: str) -> Callable[..., NoReturn]:
+    def decline(*args: Any, **kwargs: Any) -> NoReturn:
+        raise CannotImitate(f"The script needs {what}, which the virtual GPU cannot imitate.")
+
+    return decline
+
+
+def _decline_custom_kernels(patches: Patches) -> None:
+    def launch(kernel: Any, *args: Any, **kwargs: Any) -> NoReturn:
+        _decline(f"the Triton kernel {getattr(kernel, 'base_fn', kernel).__name__}")()
+
+    def build(original: Callable[..., Any], name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
+        files = [sources] if isinstance(sources, str) else sources
+        if kwargs.get("with_cuda") or any(str(file).endswith((".cu", ".cuh")) for file in files):
+            _decline(f"the CUDA extension {name}")()
+        return original(name, sources, *args, **kwargs)
+
+    def patch_triton(triton: Any) -> None:
+        patches.set(triton.runtime.JITFunction, "run", launch)
+        patches.set(triton.runtime.Autotuner, "run", launch)
+
+    _once_imported(patches, "triton", patch_triton)
+    _once_imported(
+        patches,
+        "torch.utils.cpp_extension",
+        lambda module: cuda_hooks.around_kernel_builds(patches, module, build),
+    )
+
+
+def _once_imported(patches: Patches, name: str, patch: Callable[[Any], None]) -> None:
+    """These modules are slow to import, and most scripts never do."""
+    if sys.modules.get(name) is not None:
+        patch(sys.modules[name])
+        return
+
+    class Finder:
+        searching = False
+
+        def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
+            if fullname != name or self.searching:
+                return None
+            self.searching = True
+            try:
+                spec: Any = importlib.util.find_spec(name)
+            finally:
+                self.searching = False
+            if spec is not None and hasattr(spec.loader, "exec_module"):
+                patches.wrap(spec.loader, "exec_module", load)
+            return spec
+
+    def load(original: Callable[[Any], None], module: Any) -> None:
+        original(module)
+        if module.__name__ == name:
+            patch(module)
+
+    finder = Finder()
+    sys.meta_path.insert(0, finder)
+    patches.callback(sys.meta_path.remove, finder)

@@ -1,0 +1,137 @@
+"""The dispatch mode: it passes places on from inputs to outputs, and runs each operator as the GPU would."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ammeter.base.errors import CannotImitate
+from ammeter.base.torch_private import interception
+from ammeter.base.torch_private.interception import EagerDispatchMode, Operator, no_function_modes
+from ammeter.virtual import refusals
+from ammeter.virtual.arithmetic import Arithmetic, Product, product_of
+from ammeter.virtual.emulation import defers_to_subclass, emulating
+from ammeter.virtual.machine import Machine
+from ammeter.virtual.missing_kernels import is_missing_16_bit_kernel, run_widened
+from ammeter.virtual.places import HOST, UNSURE, place_among, raw_mark, raw_place, tensors_in, thread
+from ammeter.virtual.randomness import Randomness
+
+_Tensor = torch.Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """What is fixed about an operator, worked out once."""
+
+    op: Operator  # held, so that its id stays its own
+    name: str
+    only_aliases: bool
+    is_composite: bool
+    is_random: bool
+    written: list[tuple[int, str]]
+    product: Product | None
+
+
+def _plan(op: Operator) -> _Plan:
+    name = interception.name_of(op)
+    is_composite = interception.is_composite(op)
+    only_aliases = (op.is_view and name != "lift_fresh") or name in ("set_", "_local_scalar_dense")
+    return _Plan(
+        op=op,
+        name=name,
+        only_aliases=(only_aliases and not is_composite) or name.startswith(("prim::", "profiler::")),
+        is_composite=is_composite,
+        is_random=torch.Tag.nondeterministic_seeded in op.tags and "attention" not in name,
+        written=interception.written_arguments(op),
+        product=product_of(op),
+    )
+
+
+class OperatorMode(EagerDispatchMode):
+    def __init__(self, machine: Machine, randomness: Randomness) -> None:
+        super().__init__()
+        self._gpu = machine.gpu
+        self._arithmetic = Arithmetic(machine.gpu, machine.exact)
+        self._randomness = randomness
+        self._plans: dict[int, _Plan] = {}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if types and defers_to_subclass(types):
+            return NotImplemented
+        plan = self._plans.get(id(op)) or self._plans.setdefault(id(op), _plan(op))
+        with no_function_modes():
+            if plan.only_aliases:
+                return op(*args, **kwargs)
+            if plan.is_composite:
+                with interception.dispatch_mode_on(self):
+                    return interception.decompose(op, args, kwargs)
+            place = _place_of_work(plan, args, kwargs)
+            if place == HOST:
+                return op(*args, **kwargs)
+            result = self._run(plan, place, args, kwargs)
+            _mark_results(plan, place, result, args, kwargs)
+            return result
+
+    def _run(self, plan: _Plan, place: int, args: Any, kwargs: dict[str, Any]) -> Any:
+        op = plan.op
+        try:
+            if plan.product is not None and not emulating.now:
+                if place >= 0:
+                    refusals.check_product(plan.name, args, self._gpu)
+                return self._arithmetic.run(op, plan.product, args, kwargs)
+            if plan.is_random and place >= 0:
+                return self._randomness.draw(place, op, args, kwargs)
+            return op(*args, **kwargs)
+        except RuntimeError as error:
+            if is_missing_16_bit_kernel(error) and refusals.cuda_has_16_bit_kernel(plan.name):
+                return run_widened(op, plan.written, args, kwargs)
+            if "with arguments from the 'CPU' backend" in str(error):
+                raise CannotImitate(
+                    f"The script calls {op}, which has a kernel only for real GPUs."
+                ) from error
+            raise
+
+
+def _place_of_work(plan: _Plan, args: Any, kwargs: dict[str, Any]) -> int:
+    places = set()
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if isinstance(value, _Tensor):
+            places.add(raw_place(value))
+        elif type(value) is list and value and not isinstance(value[0], int):
+            places.update(map(raw_place, tensors_in(value)))
+    if len(places) > 1:
+        refusals.check_one_device(plan.op, args, kwargs)
+    call = thread.call
+    if call is not None and call[3] is not None:
+        return call[3]
+    if plan.name == "lift_fresh":  # data from Python; outside any call, it is `from_numpy`
+        return HOST if call is None or not _takes_its_device(call[0]) else place_among(call[1], call[2])
+    if not places:  # a factory, inside some call or inside torch's C++
+        return UNSURE if call is None else place_among(call[1], call[2])
+    highest = max(places)
+    return highest if highest >= 0 else min(places)
+
+
+def _takes_its_device(func: Any) -> bool:
+    """`torch.tensor([a, b])` is on the CPU wherever `a` and `b` are; `x.new_tensor([1])` is beside `x`."""
+    return func not in (torch.tensor, torch.as_tensor, torch.asarray)
+
+
+def _mark_results(plan: _Plan, place: int, result: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    if not plan.written:
+        if isinstance(result, _Tensor):
+            raw_mark(result, place)
+        else:
+            for tensor in tensors_in([result]):
+                raw_mark(tensor, place)
+        return
+    # A tensor that is written to stays where it is, unless this is the first that is known of its place.
+    written = list(tensors_in(args[i] if i < len(args) else kwargs.get(name) for i, name in plan.written))
+    for tensor in written:
+        if place >= 0 and raw_place(tensor) == UNSURE:
+            raw_mark(tensor, place)
+    if not (len(written) == 1 and result is written[0]):
+        for tensor in tensors_in([result]):
+            if not any(tensor is other for other in written):
+                raw_mark(tensor, place)

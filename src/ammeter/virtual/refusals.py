@@ -1,0 +1,131 @@
+"""What CUDA refuses and the CPU would allow, in CUDA's words. Where in doubt, nothing is refused."""
+
+from typing import Any
+
+import torch
+
+from ammeter.base.torch_private.interception import Operator, argument_names, name_of
+from ammeter.hardware.gpus import Gpu
+from ammeter.virtual.callers import called_by_a_model
+from ammeter.virtual.places import HOST, UNSURE, describe, place_of, raw_place, tensors_in, thread
+from ammeter.virtual.transfers import type_name
+
+# Some of torch's functions move an argument in C++, unseen, so mixing is refused only inside these (and
+# inside an elementwise function). They are named as in Python, without underscores at either end.
+_STRICT_CALLS = frozenset(
+    """
+    addbmm addmm addmv baddbmm batch_norm bilinear binary_cross_entropy binary_cross_entropy_with_logits bmm
+    cat concat concatenate conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+    cosine_similarity cross_entropy dot einsum embedding gather group_norm gru gru_cell hstack huber_loss
+    index_select kl_div l1_loss layer_norm linear lstm lstm_cell masked_fill masked_select matmul mm mse_loss
+    multi_head_attention_forward mv nll_loss rnn_relu rnn_tanh scaled_dot_product_attention scatter
+    scatter_add smooth_l1_loss stack vstack
+    and iadd iand idiv imul ior isub itruediv or radd rmul rsub truediv xor
+    """.split()  # noqa: SIM905
+)
+_ELEMENTWISE_LOSSES = ("mse_loss", "smooth_l1_loss", "huber_loss")
+_SAME_DEVICE = "Expected all tensors to be on the same device, but "
+_NO_INTEGER_KERNEL = {
+    "mm": "addmm_cuda",
+    "addmm": "addmm_cuda",
+    "bmm": "baddbmm_cuda",
+    "baddbmm": "baddbmm_cuda",
+}
+# cuSOLVER and MAGMA have no 16-bit routines, and neither have these other kernels.
+_NO_16_BIT_KERNEL = (
+    "linalg_", "_linalg_", "cholesky", "_cholesky", "triangular_solve", "geqrf", "ormqr", "lu_unpack",
+    "_cdist", "_pdist", "_ctc_loss", "polar", "histc", "_fft_",
+)  # fmt: skip
+
+
+def check_one_device(op: Operator, args: Any, kwargs: dict[str, Any]) -> None:
+    """Called for an operator whose tensors are in more than one place."""
+    if thread.call is None:  # in backward, where autograd has moved each gradient already
+        return
+    name, call = name_of(op), getattr(thread.call[0], "__name__", "").strip("_")
+    is_elementwise = torch.Tag.pointwise in op.tags
+    if name == "index" and call == "getitem":
+        message = _misplaced_index(*args)
+    elif name in ("copy_", "index", "index_put_", "_index_put_impl_"):
+        return
+    elif call in _STRICT_CALLS or (is_elementwise and call == name.strip("_")):
+        named = {**dict(zip(argument_names(op), args, strict=False)), **kwargs}
+        message = _mixed(name, named, is_elementwise or name in _ELEMENTWISE_LOSSES)
+    else:
+        return
+    if message and called_by_a_model():
+        raise RuntimeError(message)
+
+
+def _misplaced_index(source: torch.Tensor, indices: list[torch.Tensor | None]) -> str | None:
+    if raw_place(source) == HOST and any(i is not None and i.ndim and raw_place(i) >= 0 for i in indices):
+        return "indices should be either on cpu or on the same device as the indexed tensor (cpu)"
+    return None
+
+
+def _mixed(name: str, arguments: dict[str, Any], is_elementwise: bool) -> str | None:
+    placed = [
+        (argument, place)
+        for argument, value in arguments.items()
+        for tensor in tensors_in([value])
+        # A CPU scalar goes with any device, and an empty tensor often does.
+        if (place := raw_place(tensor)) >= 0 or (place != UNSURE and tensor.ndim and tensor.numel())
+    ]
+    first = placed[0][1] if placed else HOST
+    argument, other = next((pair for pair in placed if pair[1] != first), ("", first))
+    if other == first:
+        return None
+    if is_elementwise:
+        one, two = describe(max(first, other)), describe(min(first, other))
+        return f"{_SAME_DEVICE}found at least two devices, {one} and {two}!"
+    if name == "convolution" and HOST in (first, other):
+        ending = " or input should be a MKLDNN tensor and weight is a dense tensor" if first == HOST else ""
+        types = type_name(arguments["input"]), type_name(arguments[argument])
+        return f"Input type ({types[0]}) and {argument} type ({types[1]}) should be the same{ending}"
+    return (
+        f"{_SAME_DEVICE}got {argument} is on {describe(other)}, different from other tensors on "
+        f"{describe(first)} (when checking argument in method wrapper_CUDA_{name})"
+    )
+
+
+def to_numpy(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    tensor = args[0]
+    place = place_of(tensor)
+    if place >= 0 and kwargs.get("force"):
+        return func(*args, **kwargs).copy()
+    if place >= 0 and called_by_a_model():
+        raise TypeError(
+            f"can't convert {describe(place)} device type tensor to numpy. "
+            "Use Tensor.cpu() to copy the tensor to host memory first."
+        )
+    return func(*args, **kwargs)
+
+
+def check_lengths(lengths: torch.Tensor) -> None:
+    if (place := place_of(lengths)) >= 0:
+        raise RuntimeError(
+            "'lengths' argument should be a 1D CPU int64 tensor, "
+            f"but got {lengths.ndim}D {describe(place)} {_scalar_type(lengths)} tensor"
+        )
+
+
+def check_product(name: str, args: Any, gpu: Gpu) -> None:
+    if name == "_scaled_mm" and "e4m3" not in gpu.formats:
+        raise RuntimeError(
+            "torch._scaled_mm is only supported on CUDA devices with compute capability >= 9.0 or 8.9, "
+            "or ROCm MI300+"
+        )
+    if name in _NO_INTEGER_KERNEL:
+        factors = args[:2] if name in ("mm", "bmm") else args[1:3]
+        if all(not (f.is_floating_point() or f.is_complex()) and f.numel() for f in factors):
+            kernel, scalar_type = _NO_INTEGER_KERNEL[name], _scalar_type(factors[0])
+            raise NotImplementedError(f"\"{kernel}\" not implemented for '{scalar_type}'")
+
+
+def cuda_has_16_bit_kernel(name: str) -> bool:
+    """For an operator that the CPU has just refused in 16 bits."""
+    return name in ("linalg_cross", "linalg_vector_norm") or not name.startswith(_NO_16_BIT_KERNEL)
+
+
+def _scalar_type(tensor: torch.Tensor) -> str:
+    return type_name(tensor).rpartition(".")[2].removesuffix("Tensor")

@@ -1,0 +1,66 @@
+"""A tensor keeps its place when it is saved and loaded, deep-copied or sent to another process."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ammeter.base.patching import Patches
+from ammeter.base.torch_private import cuda_hooks
+from ammeter.base.torch_private.cuda_hooks import untyped
+from ammeter.virtual.machine import Machine
+from ammeter.virtual.places import HOST, UNSURE, mark_storage, storage_place
+from ammeter.virtual.transfers import run_for
+
+
+def install(patches: Patches, machine: Machine) -> None:
+    def restore(original: Callable[..., Any], storage: Any, location: str) -> Any:
+        if not location.startswith("cuda"):
+            return original(storage, location)
+        index = torch.device(location).index or 0
+        if index >= machine.count:
+            raise RuntimeError(
+                f"Attempting to deserialize object on CUDA device {index} but torch.cuda.device_count() is "
+                f"{machine.count}. Please use torch.load with map_location to map your storages to an "
+                "existing device."
+            )
+        return _placed(storage, index)
+
+    def to(original: Callable[..., Any], storage: Any, device: Any, non_blocking: bool = False) -> Any:
+        place = machine.place(device)
+        if place is None or place == UNSURE:
+            return original(storage, device, non_blocking)
+        return storage if storage_place(storage) == place else _placed(storage.clone(), place)
+
+    def cuda(storage: Any, device: Any = None, non_blocking: bool = False) -> Any:
+        return storage.to(device=torch.device("cuda", machine.index(device)))
+
+    patches.wrap(torch.serialization, "location_tag", _tag)
+    patches.wrap(torch.serialization, "default_restore_location", restore)
+    patches.wrap(torch.UntypedStorage, "clone", _clone)
+    patches.set(torch.UntypedStorage, "cuda", cuda)
+    cuda_hooks.around_storage_moves(patches, to)
+
+    pickler, reduce = cuda_hooks.storage_sharing()
+    pickler.register(
+        torch.UntypedStorage, lambda storage: (_rebuild, (storage_place(storage), *reduce(storage)))
+    )
+    patches.callback(pickler.register, torch.UntypedStorage, reduce)
+
+
+def _placed(storage: Any, place: int) -> Any:
+    mark_storage(untyped(storage), place)
+    return storage
+
+
+def _tag(original: Callable[[Any], str], storage: Any) -> str:
+    place = storage_place(untyped(storage))
+    return f"cuda:{place}" if place >= 0 else original(storage)
+
+
+def _clone(original: Callable[[Any], Any], storage: Any) -> Any:
+    return _placed(run_for(HOST, original, (storage,), {}), storage_place(storage))
+
+
+def _rebuild(place: int, rebuild: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    return _placed(rebuild(*arguments), place)

@@ -1,0 +1,138 @@
+"""Streams and events. Work on the CPU is over when its call returns, so there is nothing to wait for."""
+
+import itertools
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ammeter.virtual.machine import Machine
+from ammeter.virtual.places import cuda_device, thread
+
+
+class Event:
+    def __init__(self, enable_timing: bool = False, *args: Any, **kwargs: Any) -> None:
+        self._is_timed = enable_timing
+        self._time: float | None = None
+
+    def record(self, stream: object = None) -> None:
+        self._time = time.perf_counter()
+
+    def elapsed_time(self, end_event: "Event") -> float:
+        """Milliseconds of this machine's time, which say nothing of a GPU's."""
+        if not (self._is_timed and end_event._is_timed):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
+        if self._time is None or end_event._time is None:
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        return 1000 * (end_event._time - self._time)
+
+    def query(self) -> bool:
+        return True
+
+    def wait(self, stream: object = None) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.streams: dict[int, Any] = {}
+
+
+def stream_api(machine: Machine) -> dict[str, Any]:
+    """The members of `torch.cuda` that deal with streams."""
+    numbers = itertools.count()
+    current = _Current()
+
+    class Stream:
+        def __init__(self, device: Any = None, priority: int = 0, **kwargs: Any) -> None:
+            self.device_index = machine.index(device)
+            self.device = cuda_device(self.device_index)
+            self.priority = priority
+            self.stream_id = self.cuda_stream = next(numbers)
+            self._entered: list[Any] = []
+
+        def __enter__(self) -> "Stream":
+            self._entered.append(stream(self))
+            self._entered[-1].__enter__()
+            return self
+
+        def __exit__(self, *error: object) -> None:
+            self._entered.pop().__exit__(None, None, None)
+
+        def record_event(self, event: Event | None = None) -> Event:
+            event = event or Event()
+            event.record(self)
+            return event
+
+        def query(self) -> bool:
+            return True
+
+        def is_capturing(self) -> bool:
+            return False
+
+        def wait_event(self, event: object) -> None:
+            pass
+
+        def wait_stream(self, stream: object) -> None:
+            pass
+
+        def synchronize(self) -> None:
+            pass
+
+        @staticmethod
+        def priority_range() -> tuple[int, int]:
+            return (0, -3)
+
+    defaults = [Stream(index) for index in range(machine.count)]
+
+    def current_stream(device: Any = None) -> Any:
+        index = machine.index(device)
+        return current.streams.get(index, defaults[index])
+
+    def set_stream(stream: Stream | None) -> None:
+        if stream is not None:
+            current.streams[stream.device_index] = stream
+            thread.current_device = stream.device_index
+
+    @contextmanager
+    def stream(stream: Stream | None) -> Iterator[None]:
+        before = dict(current.streams), thread.current_device
+        set_stream(stream)
+        try:
+            yield
+        finally:
+            current.streams, thread.current_device = before
+
+    def with_device(kind: Any) -> Any:
+        """`torch.Stream` and `torch.Event` take the device first, and default to the accelerator."""
+
+        class AlsoVirtual(type):
+            def __instancecheck__(cls, instance: object) -> bool:
+                return isinstance(instance, real | kind)
+
+            def __call__(cls, device: Any = None, *args: Any, **kwargs: Any) -> Any:
+                place = thread.current_device if device is None else machine.place(device)
+                if place is None or place < 0:
+                    return real(device, *args, **kwargs)
+                return Stream(place, *args, **kwargs) if kind is Stream else Event(*args, **kwargs)
+
+        real = getattr(torch, kind.__name__)
+        return AlsoVirtual(kind.__name__, (real,), {})
+
+    return {
+        "Stream": Stream,
+        "Event": Event,
+        "StreamContext": stream,
+        "stream": stream,
+        "set_stream": set_stream,
+        "current_stream": current_stream,
+        "default_stream": lambda device=None: defaults[machine.index(device)],
+        "is_current_stream_capturing": lambda: False,
+        "generic": {"Stream": with_device(Stream), "Event": with_device(Event)},
+    }
