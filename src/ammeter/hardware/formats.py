@@ -53,7 +53,7 @@ def find_format(name: str) -> Format:
 
 
 def round_tf32(tensor: torch.Tensor, gpu: Gpu | str) -> torch.Tensor:
-    """Round float32 to TF32 as NVIDIA's CUTLASS does: ties away from zero before Hopper, to even from then on.
+    """Round float32 to TF32 as CUTLASS does: ties away from zero before Hopper, to even from then on.
 
     The result is a new float32 tensor with the same layout, on the same device, outside autograd.
     """
@@ -78,4 +78,8 @@ def round_to(tensor: torch.Tensor, format: Format, gpu: Gpu) -> torch.Tensor:
     """The values of `tensor` once rounded to `format`, as float32."""
     if format is TF32:
         return round_tf32(tensor.float(), gpu)
-    return tensor.detach().to(format.dtype).float()
+    tensor = tensor.detach()
+    if format is E4M3 and tensor.dtype != E4M3.dtype:
+        # e4m3 has no infinity. The GPU's conversion saturates; only some releases of torch do.
+        tensor = tensor.float().clamp(-E4M3.largest, E4M3.largest)
+    return tensor.to(format.dtype).float().resolve_neg()

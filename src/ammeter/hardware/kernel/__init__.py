@@ -1,0 +1,1 @@
+"""The compiled form of `hardware.reference`, for whole matrices. Importing its modules needs numba."""

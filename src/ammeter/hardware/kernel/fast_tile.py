@@ -1,0 +1,129 @@
+"""One tile of a product in float32 and int32 registers, for numbers far from the ends of float32's range.
+
+A product of two inputs is exact in float32. Multiplied by a power of two and converted to an integer, it is
+the aligned and truncated term, so a term costs two multiplications, a conversion and an addition.
+
+The operands are packed as int32 arrays. `a[k]` holds ROWS values, then their exponents, twice to a word.
+`b[k]` holds COLUMNS values, then their exponents, with columns j and j + WIDTH in one word. An exponent is a
+16-bit integer, shifted and biased so that `a`'s plus `b`'s is the top half of the float32 `2**(sum)`.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ammeter.hardware.kernel.lanes import HAS_AVX512, WIDTH, Lanes, Variable
+
+ROWS = 4 if HAS_AVX512 else 2
+COLUMNS = 2 * WIDTH
+A_WORDS = 2 * ROWS
+B_WORDS = COLUMNS + WIDTH
+
+FRACTION_BITS = 23
+BIAS = 127
+EXPONENT_SHIFT = FRACTION_BITS - 16
+ZERO_EXPONENT = -(1 << 15)  # stays negative whatever is added to it
+
+# No term and no partial sum may have a bit below 2**LOWEST_BIT: the scale that aligns it would overflow.
+LOWEST_BIT = -101
+
+_EXPONENT_FIELD = 0xFF << FRACTION_BITS
+_ONE = BIAS << FRACTION_BITS
+_UNROLL = 4  # divides every block length
+_SAFE_BLOCK = 8  # with more products than this, their sum and the accumulator may exceed an int32
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def fast_tile(
+    typing_context: Any,
+    a: Any,
+    b: Any,
+    tile: Any,
+    depth: Any,
+    block: Any,
+    aligned_bits: Any,
+    result_bits: Any,
+) -> Any:
+    """Add `a @ b` to the tile. If an integer sum overflowed, leave the tile as it was and return False."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        arrays = zip(signature.args[:3], arguments[:3], strict=True)
+        pointers = [context.make_array(kind)(context, builder, array).data for kind, array in arrays]
+        return _TileWriter(builder, *pointers).write(*arguments[3:])
+
+    return types.boolean(a, b, tile, *[types.int32] * 4), generate
+
+
+class _TileWriter:
+    def __init__(self, builder: Any, a: Any, b: Any, tile: Any) -> None:
+        self.builder, self.a, self.b = builder, a, b
+        self.cells = [(row, half) for row in range(ROWS) for half in range(2)]
+        self.homes = [self._offset(tile, row * COLUMNS + half * WIDTH) for row, half in self.cells]
+
+    def write(self, depth: Any, block: Any, aligned_bits: Any, result_bits: Any) -> Any:
+        builder, integer = self.builder, depth.type
+        headroom = Lanes.repeat(builder, aligned_bits) << FRACTION_BITS
+        dropped_bits = builder.sub(integer(FRACTION_BITS), result_bits)
+        result_mask = Lanes.repeat(builder, builder.shl(integer(-1), dropped_bits))
+        accumulators = [Variable(Lanes.load(builder, home)) for home in self.homes]
+        overflows = Variable(Lanes.repeat(builder, 0))
+
+        with cgutils.for_range_slice(builder, integer(0), depth, block) as (start, _):
+            stop = builder.add(start, block)
+            before = [accumulator.get() for accumulator in accumulators]
+            largest = [
+                power.max(value & _EXPONENT_FIELD)
+                for power, value in zip(self._largest_products(start, stop), before, strict=True)
+            ]
+            scales = [headroom + _ONE + _ONE - power for power in largest]  # 2**aligned_bits / largest
+            carried = [(value * scale).truncate() for value, scale in zip(before, scales, strict=True)]
+            totals = self._add_products(start, stop, scales, carried)
+            with builder.if_then(builder.icmp_signed(">", block, integer(_SAFE_BLOCK))):
+                for total, term in zip(totals, carried, strict=True):
+                    overflows.set(overflows.get() | ((total ^ term) & (total ^ (total - term))))
+            for accumulator, total, power in zip(accumulators, totals, largest, strict=True):
+                accumulator.set((total.to_float() & result_mask) * (power - headroom))
+
+        succeeded = builder.not_(overflows.get().any_negative())
+        with builder.if_then(succeeded):
+            for accumulator, home in zip(accumulators, self.homes, strict=True):
+                accumulator.get().store(home)
+        return succeeded
+
+    def _largest_products(self, start: Any, stop: Any) -> list[Lanes]:
+        """For each cell, two to the largest exponent of a product in the block."""
+        lowest = (LOWEST_BIT + BIAS) << EXPONENT_SHIFT
+        largest = [Variable(Lanes.repeat(self.builder, lowest << 16 | lowest)) for _ in range(ROWS)]
+        with cgutils.for_range_slice(self.builder, start, stop, start.type(_UNROLL)) as (k, _):
+            for step in range(_UNROLL):
+                columns = self._b(k, step, COLUMNS)
+                for row, pairs in enumerate(largest):
+                    pairs.set(pairs.get().max_pairs(self._a(k, step, ROWS + row).add_pairs(columns)))
+        return [
+            largest[row].get() & _EXPONENT_FIELD if half else largest[row].get() << 16
+            for row, half in self.cells
+        ]
+
+    def _add_products(self, start: Any, stop: Any, scales: list[Lanes], carried: list[Lanes]) -> list[Lanes]:
+        totals = [Variable(term) for term in carried]
+        with cgutils.for_range_slice(self.builder, start, stop, start.type(_UNROLL)) as (k, _):
+            for step in range(_UNROLL):
+                for (row, half), total, scale in zip(self.cells, totals, scales, strict=True):
+                    product = self._a(k, step, row) * self._b(k, step, half * WIDTH)
+                    total.set(total.get() + (product * scale).truncate())
+        return [total.get() for total in totals]
+
+    def _a(self, k: Any, step: int, word: int) -> Lanes:
+        return Lanes.repeat(self.builder, self.builder.load(self._word(self.a, A_WORDS, k, step, word)))
+
+    def _b(self, k: Any, step: int, word: int) -> Lanes:
+        return Lanes.load(self.builder, self._word(self.b, B_WORDS, k, step, word))
+
+    def _word(self, array: Any, stride: int, k: Any, step: int, word: int) -> Any:
+        start = self.builder.gep(array, [self.builder.mul(k, k.type(stride), flags=["nsw"])])
+        return self._offset(start, step * stride + word)
+
+    def _offset(self, pointer: Any, words: int) -> Any:
+        return self.builder.gep(pointer, [cgutils.intp_t(words)])
