@@ -1,0 +1,140 @@
+"""Inline SVG charts for the HTML pages. `base.html` gives them their colours."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from markupsafe import Markup
+
+from ammeter.report.html import percent
+
+_WIDTH, _HEIGHT = 760, 300
+_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 20, 12, 44
+_COLOURS = 8
+_MOST_TICKS = 7
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    points: Sequence[tuple[float, float]]
+    line: bool = True
+    dots: bool = False
+    dashed: bool = False
+    labels: Sequence[str] = ()  # shown on hovering over each dot
+
+
+def element(tag: str, *children: str, **attributes: object) -> Markup:
+    """Escapes all but child elements. `class_` is written `class`, and `text_anchor` `text-anchor`."""
+    listed = Markup().join(
+        Markup(' {}="{}"').format(
+            name.rstrip("_").replace("_", "-"), f"{v:.1f}" if isinstance(v, float) else v
+        )
+        for name, v in attributes.items()
+    )
+    return Markup("<{0}{1}>{2}</{0}>").format(tag, listed, Markup().join(children))
+
+
+def xy_chart(
+    series: Sequence[Series], *, x_label: str, y_label: str, log_x: bool = False, log_y: bool = False
+) -> Markup:
+    """Lines and dots with a legend. A point that its axes cannot hold, such as NaN, leaves a gap."""
+
+    def fits(point: tuple[float, float]) -> bool:
+        return all(
+            math.isfinite(v) and (v > 0 or not log) for v, log in zip(point, (log_x, log_y), strict=True)
+        )
+
+    shown = [point for one in series for point in one.points if fits(point)]
+    x_axis = _Axis([x for x, _ in shown], log_x, _LEFT, _WIDTH - _RIGHT)
+    y_axis = _Axis([y for _, y in shown], log_y, _HEIGHT - _BOTTOM, _TOP)
+    parts = _grid(x_axis, y_axis, x_label, y_label)
+    for index, one in enumerate(series):
+        marks = []
+        for drawn, group in groupby(enumerate(one.points), key=lambda item: fits(item[1])):
+            run = [(i, x_axis.place(x), y_axis.place(y)) for i, (x, y) in group] if drawn else []
+            if one.line and len(run) > 1:
+                path = " ".join(f"{x:.1f},{y:.1f}" for _, x, y in run)
+                marks.append(element("polyline", points=path, class_="dashed" if one.dashed else "solid"))
+            if one.dots or len(run) == 1:
+                for i, x, y in run:
+                    label = element("title", one.labels[i] if one.labels else one.name)
+                    marks.append(element("circle", label, cx=x, cy=y, r=3.5))
+        parts.append(element("g", *marks, class_=f"series {_colour(index)}"))
+    chart = element(
+        "svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=f"{y_label} by {x_label}"
+    )
+    return element("figure", chart, _legend(one.name for one in series))
+
+
+def stacked_bar(parts: Sequence[tuple[str, float]]) -> Markup:
+    """One bar that shows each part's share of their sum. A part's position in `parts` fixes its colour."""
+    total = sum(size for _, size in parts) or 1.0
+    names = [f"{name} {percent(size / total)}" for name, size in parts]
+    left, segments = 0.0, []
+    for index, (name, (_, size)) in enumerate(zip(names, parts, strict=True)):
+        width = _WIDTH * size / total
+        segments.append(
+            element("rect", element("title", name), x=left, width=width, height=36, class_=_colour(index))
+        )
+        left += width
+    bar = element(
+        "svg", *segments, viewBox=f"0 0 {_WIDTH} 36", role="img", aria_label=", ".join(names), class_="series"
+    )
+    return element("figure", bar, _legend(names))
+
+
+class _Axis:
+    def __init__(self, values: list[float], log: bool, start: float, stop: float) -> None:
+        self.log, self.start, self.stop = log, start, stop
+        scaled = [math.log10(value) if log else value for value in values] or [0.0]
+        low, high = min(scaled), max(scaled)
+        span = high - low if high - low > 1e-9 * abs(high) else abs(high) or 1.0
+        rough = span / (_MOST_TICKS - 1)
+        decade = 10.0 ** math.floor(math.log10(rough))
+        step = next(decade * factor for factor in (1, 2, 5, 10, 20) if decade * factor >= rough)
+        if log or all(float(value).is_integer() for value in values):
+            step = max(step, 1)
+        first = math.floor(low / step)
+        self._ticks = [index * step for index in range(first, max(math.ceil(high / step), first + 1) + 1)]
+
+    def place(self, value: float) -> float:
+        return self._place_scaled(math.log10(value) if self.log else value)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        return [(self._place_scaled(tick), self._label(tick)) for tick in self._ticks]
+
+    def _label(self, tick: float) -> str:
+        if not self.log:
+            return f"{tick:g}"
+        return f"{10.0**tick:g}" if abs(tick) < 4 else f"1e{tick:.0f}"
+
+    def _place_scaled(self, value: float) -> float:
+        low, high = self._ticks[0], self._ticks[-1]
+        return self.start + (value - low) / (high - low) * (self.stop - self.start)
+
+
+def _grid(x_axis: _Axis, y_axis: _Axis, x_label: str, y_label: str) -> list[Markup]:
+    parts = []
+    for x, label in x_axis.ticks():
+        parts.append(element("line", x1=x, x2=x, y1=y_axis.start, y2=y_axis.stop, class_="grid"))
+        parts.append(element("text", label, x=x, y=y_axis.start + 16, text_anchor="middle"))
+    for y, label in y_axis.ticks():
+        parts.append(element("line", x1=x_axis.start, x2=x_axis.stop, y1=y, y2=y, class_="grid"))
+        parts.append(element("text", label, x=x_axis.start - 6, y=y + 4, text_anchor="end"))
+    across, down = (x_axis.start + x_axis.stop) / 2, (y_axis.start + y_axis.stop) / 2
+    parts.append(element("text", x_label, x=across, y=_HEIGHT - 6, text_anchor="middle"))
+    parts.append(
+        element("text", y_label, transform=f"translate(12 {down}) rotate(-90)", text_anchor="middle")
+    )
+    return parts
+
+
+def _legend(names: Iterable[str]) -> Markup:
+    keys = (element("span", element("i", class_=_colour(index)), name) for index, name in enumerate(names))
+    return element("figcaption", *keys)
+
+
+def _colour(index: int) -> str:
+    return f"c{index % _COLOURS}"
