@@ -1,0 +1,3 @@
+from ammeter.cli import main
+
+main()

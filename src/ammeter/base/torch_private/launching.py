@@ -1,0 +1,59 @@
+"""The private names of torch that the launcher needs. Importing this does not import torch."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ammeter.base.patching import Patches
+
+# Native code that opens a file by name: (module, attribute, position of the path, whether it writes).
+NATIVE_FILE_ACCESS = (
+    ("torch._C", "PyTorchFileWriter.__init__", 1, True),
+    ("torch._C", "PyTorchFileReader.__init__", 1, False),
+    ("torch._C", "ScriptModule.save", 1, True),
+    ("torch._C", "ScriptModule._save_for_mobile", 1, True),
+    ("torch._C", "ScriptFunction.save", 1, True),
+    ("torch._C", "import_ir_module", 1, False),
+    ("torch._C._autograd", "_ProfilerResult.save", 1, True),
+)
+
+
+def is_loader_worker(process: object) -> bool:
+    return getattr(getattr(process, "_target", None), "__module__", "") == "torch.utils.data._utils.worker"
+
+
+def around_spawned_rank(patches: Patches, around: Callable[[Callable[[], object], int], None]) -> None:
+    """Run each rank of `torch.multiprocessing.spawn` as `around(run, index)`, inside torch's own handler."""
+
+    def wrap(original: Callable[..., None], function: Callable[..., object], *rest: Any) -> None:
+        original(lambda index, *args: around(lambda: function(index, *args), index), *rest)
+
+    patches.wrap(sys.modules["torch.multiprocessing.spawn"], "_wrap", wrap)
+
+
+def spawned_exits(error: BaseException) -> dict[str, int]:
+    """The pid and exit code of the rank whose death `spawn` reports with this error."""
+    spawn = sys.modules.get("torch.multiprocessing.spawn")
+    if spawn is None or not isinstance(error, spawn.ProcessExitedException):
+        return {}
+    return {str(getattr(error, "error_pid", None) or error.pid): error.exit_code}
+
+
+def replace_index_batches(patches: Patches, replace: Callable[[Any, Any], Any]) -> None:
+    """Make loaders fetch `replace(loader, batches)`, leaving their public samplers as they are."""
+    from torch.utils.data import DataLoader
+
+    original = vars(DataLoader)["_index_sampler"].fget
+    patches.set(DataLoader, "_index_sampler", property(lambda loader: replace(loader, original(loader))))
+
+
+def loader_iterator_class() -> type:
+    from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+    return _BaseDataLoaderIter
+
+
+def default_store() -> Any:
+    from torch.distributed.distributed_c10d import _get_default_store
+
+    return _get_default_store()

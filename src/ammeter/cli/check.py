@@ -1,0 +1,120 @@
+"""`ammeter check`."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ammeter.cli import shared
+from ammeter.launch.command import under_torchrun
+from ammeter.launch.job import STEP_LIMIT, TIME_LIMIT, Job, Limits
+from ammeter.launch.settings import Settings, load_settings
+from ammeter.launch.silencing import require_rules
+
+if TYPE_CHECKING:
+    from ammeter.launch.check import Check
+
+CONTEXT_SETTINGS = shared.SCRIPT_SETTINGS
+
+
+def command(
+    command: shared.Command = None,
+    module: shared.Module = False,
+    gpu: shared.GpuName = None,
+    gpus: shared.Gpus = None,
+    nproc: shared.Nproc = 1,
+    full: Annotated[bool, typer.Option("--full", help="Run the whole job: no cuts and no limits.")] = False,
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help=f"Stop after this long. Default: {TIME_LIMIT:g}.")
+    ] = None,
+    max_steps: Annotated[
+        int | None, typer.Option(metavar="N", help=f"Stop after N optimizer steps. Default: {STEP_LIMIT}.")
+    ] = None,
+    batch_cap: Annotated[
+        int | None, typer.Option(metavar="N", help="Give the script at most N samples in a loader's batch.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULE", autocompletion=shared.complete_rule, help="Silence a rule. Repeatable."),
+    ] = None,
+    allow_write: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="Let the script really write here. Repeatable.")
+    ] = None,
+    json_file: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write JSON.")] = None,
+    sarif: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write SARIF.")] = None,
+    github: Annotated[bool, typer.Option("--github", help="Also print GitHub Actions annotations.")] = False,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", "-q", help="Hide the script's output and progress.")
+    ] = False,
+) -> None:
+    """Run a training script briefly and name its mistakes.
+
+    Its writes go to a scratch folder. Exit code: 0 nothing above a note; 1 findings; 2 a wrong call, or
+    ammeter's own failure; 3 the script died for a reason that no rule explains, or never took a step.
+    """
+    from ammeter.launch.check import check
+
+    script, args = shared.script_of(command)
+    settings = load_settings(os.curdir if module else os.path.dirname(script), os.curdir)
+    ignored = (*settings.ignore, *require_rules(ignore or ()))
+    job = Job(
+        script,
+        args,
+        module,
+        gpu=settings.gpu if gpu is None else gpu,
+        gpus=gpus,
+        nproc=nproc,
+        limits=_limits(settings, full, seconds=time_limit, steps=max_steps, batch_cap=batch_cap),
+        writable=(*settings.allow_write, *map(str, allow_write or ())),
+        quiet=quiet,
+    )
+    job.validate()
+    shared.check_writable(json_file)
+    shared.check_writable(sarif)
+    peers = None
+    if under_torchrun():
+        from ammeter.launch.hosts import Peers
+
+        peers = Peers()
+        job = replace(job, limits=replace(job.limits, adapt=False))  # the script's ranks can meet only once
+    speaks = peers is None or peers.rank == 0
+    try:
+        result = check(
+            job, ignored, shared.show_progress if speaks and not quiet else None, shared.say, peers
+        )
+        if speaks:
+            _report(result, json_file, sarif, github)
+    finally:
+        if peers:
+            peers.leave()
+    raise typer.Exit(result.exit_code)
+
+
+def _limits(settings: Settings, full: bool, **flags: float | None) -> Limits:
+    """A flag overrides the settings; so does `--full`, though not another flag."""
+    saved = {"seconds": settings.time_limit, "steps": settings.max_steps, "batch_cap": settings.batch_cap}
+    limits = Limits.none() if full else Limits(adapt=True)
+    for chosen in (flags,) if full else (saved, flags):
+        limits = replace(limits, **{name: value for name, value in chosen.items() if value is not None})  # type: ignore[arg-type]
+    return limits
+
+
+def _report(result: "Check", json_file: Path | None, sarif: Path | None, github: bool) -> None:
+    from ammeter.report.check_github import annotations
+    from ammeter.report.check_json import check_json
+    from ammeter.report.check_sarif import check_sarif
+    from ammeter.report.check_text import print_check
+    from ammeter.report.terminal import console, printable
+
+    # Files first, since the terminal may have gone; and the text even if a file cannot be written.
+    try:
+        for file, render in ((json_file, check_json), (sarif, check_sarif)):
+            if file is not None:
+                shared.write_output(file, json.dumps(render(result), indent=2) + "\n")
+    finally:
+        print_check(result, console())
+    for line in annotations(result) if github else ():
+        print(printable(line))

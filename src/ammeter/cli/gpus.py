@@ -1,0 +1,21 @@
+"""`ammeter gpus`."""
+
+from ammeter.hardware.gpus import DEFAULT_GPU, GPUS
+
+
+def command() -> None:
+    """List the GPUs that --gpu can name."""
+    from rich.table import Table
+
+    from ammeter.report.terminal import console
+
+    table = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0))
+    table.add_column("name", no_wrap=True, style="bold")
+    for heading in ("product", "capability", "GB", "tensor cores"):
+        table.add_column(heading, overflow="fold")
+    for gpu in GPUS.values():
+        capability = ".".join(map(str, gpu.capability))
+        table.add_row(gpu.name, gpu.product, capability, str(gpu.memory_gb), " ".join(gpu.formats))
+    out = console()
+    out.print(table)
+    out.print(f"\nWith no --gpu and no real GPU, scripts run on the {DEFAULT_GPU}.")

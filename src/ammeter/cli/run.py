@@ -1,0 +1,33 @@
+"""`ammeter run`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from ammeter.cli import shared
+from ammeter.launch.command import become
+from ammeter.launch.job import Job
+from ammeter.launch.settings import load_settings
+
+CONTEXT_SETTINGS = shared.SCRIPT_SETTINGS
+
+
+def command(
+    command: shared.Command = None,
+    module: shared.Module = False,
+    gpu: shared.GpuName = None,
+    gpus: shared.Gpus = None,
+    nproc: shared.Nproc = 1,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Match the tensor cores bit for bit. Slower.")
+    ] = False,
+) -> None:
+    """Run a CUDA script whole on a virtual GPU.
+
+    Nothing is shortened or watched, its writes are real, and the exit code is the script's.
+    """
+    script, args = shared.script_of(command)
+    if gpu is None:
+        gpu = load_settings(os.curdir if module else os.path.dirname(script), os.curdir).gpu
+    become(Job(script, args, module, gpu=gpu, gpus=gpus, nproc=nproc, exact=exact))

@@ -1,0 +1,1 @@
+"""Runs a script as a supervised child: ranks, shortening and write protection."""

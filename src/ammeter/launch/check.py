@@ -1,0 +1,97 @@
+"""Runs a job under the rules and says what that amounts to."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ammeter.launch.job import Job, Limits
+from ammeter.launch.outcome import Outcome
+from ammeter.launch.silencing import silence
+from ammeter.launch.supervisor import Progress, supervise
+from ammeter.rules.findings import Verdict
+from ammeter.rules.merging import merge
+
+if TYPE_CHECKING:
+    from ammeter.launch.hosts import Peers
+
+CLEAN, FINDINGS, OWN_FAILURE, NOT_SEEN = 0, 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Check:
+    job: Job
+    outcome: Outcome
+    verdict: Verdict
+    silenced: int = 0
+
+    @property
+    def has_faults(self) -> bool:
+        return any(finding.severity != "note" for finding in self.verdict.findings)
+
+    @property
+    def ending_explained(self) -> bool:
+        return self.verdict.explains_ending and self.has_faults
+
+    @property
+    def exit_code(self) -> int:
+        if self.verdict.failures or self.outcome.ending.kind == "failed":
+            return OWN_FAILURE
+        if self.has_faults:
+            return FINDINGS
+        return CLEAN if self.outcome.ending.ok and self.verdict.seen.steps else NOT_SEEN
+
+    @property
+    def advice(self) -> list[str]:
+        """What would let a check see more."""
+        outcome, seen, limits = self.outcome, self.verdict.seen, self.job.limits
+        if outcome.timed_out and outcome.ending.ok and not (seen.steps > 1 and seen.evaluation_batches):
+            longer = f"--time-limit {4 * (limits.seconds or 0):g}"
+            smaller = "--batch-cap 4" if seen.epochs and not outcome.capped else None
+            ways = [longer, smaller, "a smaller batch or model through the script's own options"]
+            return [f"To see more of this job, try {', or '.join(filter(None, ways))}."]
+        if outcome.ending.kind == "hung" and not self.ending_explained:
+            return ["If it was only slow, raise --time-limit."]
+        if outcome.ending.kind == "crashed" and not self.ending_explained and (outcome.cut or outcome.capped):
+            return ["If the script depends on its loaders' full size, run with --full."]
+        if outcome.ending.kind == "stopped" and seen.steps and not seen.evaluation_batches:
+            return ["If the job evaluates later on, make it do so sooner, or run with --full."]
+        return []
+
+
+def check(
+    job: Job,
+    ignore: Iterable[str] = (),
+    progress: Callable[[Progress], None] | None = None,
+    say: Callable[[str], None] = lambda _: None,
+    peers: "Peers | None" = None,
+) -> Check:
+    job = replace(job, probe="ammeter.launch.inside.checking:make_session")
+    outcome = _adapting(job, lambda job: supervise(job, progress, peers), say)
+    verdict, silenced = silence(merge(outcome.results), ignore)
+    return Check(job, outcome, verdict, silenced)
+
+
+def _adapting(job: Job, run: Callable[[Job], Outcome], say: Callable[[str], None]) -> Outcome:
+    """A loader's length cannot change under a running script, so other limits mean a fresh start."""
+
+    def again(before: Outcome, limits: Limits, why: str) -> Outcome:
+        say(why)
+        if limits.seconds is not None:
+            limits = replace(
+                limits, seconds=round(max(limits.seconds - before.seconds / 2, limits.seconds / 2))
+            )
+        after = run(replace(job, limits=replace(limits, adapt=False)))
+        return replace(after, seconds=before.seconds + after.seconds, notes=(why, *after.notes))
+
+    first = run(job)
+    if not (job.limits.adapt and first.retry and first.ending.kind == "stopped"):
+        return first
+    limits = replace(job.limits, **first.retry)
+    if limits.cut_above is None:
+        return again(first, limits, "Started again with whole loaders: the script depends on their length.")
+    second = again(first, limits, "Started again with less data: the job is too heavy for the time limit.")
+    broke = second.ending.kind == "crashed" and not merge(second.results).explains_ending
+    if broke and second.capped and job.limits.batch_cap is None:
+        why = "Started again with whole batches: the script crashed with smaller ones."
+        return again(second, replace(limits, batch_cap=None), why)
+    return second

@@ -1,0 +1,203 @@
+"""Keeps one process's record up to date, and ends its run when that is called for."""
+
+import faulthandler
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any, NoReturn
+
+from ammeter.base.errors import StopRun
+from ammeter.base.sites import Site, UserCode
+from ammeter.launch.job import Orders
+from ammeter.launch.probe import Probe
+from ammeter.launch.records import Ending, Mailbox, Record
+
+_BEAT = 0.1
+_SNAPSHOT_EVERY = 1.0
+_NUDGE = signal.SIGURG  # ignored by default, and of no use to a training script
+_MOST_WRITES = 50
+_MOST_NOTES = 12
+
+
+class Attendant:
+    """A stop happens in place, and the process then waits to be killed.
+
+    Unwinding would run the script's handlers, and exiting would break its peers' connections: either
+    would make a stop look like a crash.
+    """
+
+    def __init__(self, orders: Orders, scratch: str, user: UserCode, root: bool) -> None:
+        self.record = Record(os.getpid(), os.getppid(), root)
+        if root and "TORCHELASTIC_RUN_ID" in os.environ:
+            self.record.rank = int(os.environ.get("RANK", 0))
+        self.probe: Probe | None = None
+        self.on_beat: Callable[[], None] | None = None
+        self.standing_notes: Callable[[], list[str]] = list
+        self._orders = orders
+        self._user = user
+        self._mailbox = Mailbox(scratch)
+        self._posting = threading.RLock()
+        self._closing = threading.Lock()
+        self._closer: int | None = None
+        self._started = False
+        self._stop_wanted = False
+        self._snapshot_due = False
+        self._snapshot_at = 0.0
+        self.signs_of_life = 0
+        self._quiet_since = (time.monotonic(), time.process_time())
+
+    @property
+    def here(self) -> bool:
+        """False in a forked copy, such as a loader's worker."""
+        return self.record.pid == os.getpid()
+
+    def start(self) -> None:
+        if self._started:
+            return
+        self._started = True
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would land among the user's
+        stack_file = self._mailbox.stack_file(self.record.pid)
+        faulthandler.enable(os.open(stack_file, os.O_WRONLY | os.O_CREAT, 0o600))
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(_NUDGE, self._nudged)
+        self.post()
+        threading.Thread(target=self._beat, name="ammeter", daemon=True).start()
+
+    def post(self) -> None:
+        if self._started and self.here:
+            with self._posting:
+                for note in self.standing_notes():
+                    self.note(note)
+                self._mailbox.post(self.record)
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.record.notes and len(self.record.notes) < _MOST_NOTES:
+            self.record.notes.append(sentence)
+
+    def note_write(self, path: str) -> None:
+        if self.here and self._closer is None:
+            if path not in self.record.writes and len(self.record.writes) < _MOST_WRITES:
+                self.record.writes.append(path)
+            if tell := getattr(self.probe, "note_write", None):
+                tell(path)
+
+    def alive(self) -> None:
+        """Called often, at points where the script's state is whole."""
+        self.signs_of_life += 1
+        if self._stop_wanted and self.here and self._closer is None:
+            self._stop_as_asked(sys._getframe())
+        if self._snapshot_due:
+            self.save()
+
+    def save(self) -> None:
+        """Post what has been seen so far, in case the process dies without warning."""
+        self._snapshot_due = False
+        if self.here and self._closer is None:
+            began = time.monotonic()
+            with self._posting:
+                if self.probe is not None and self._closer is None:
+                    self.record.result = self.probe.snapshot()
+                self.post()
+            self._snapshot_at = time.monotonic() + 20 * (time.monotonic() - began)  # at most 5% of the run
+
+    def stop(self, reason: str, retry: dict[str, Any] | None = None) -> NoReturn:
+        self.record.retry = retry
+        self.halt(self.ending_at("stopped", reason, self._user.site()), StopRun(reason))
+
+    def ending_at(self, kind: Any, message: str, site: Site | None, trace: str | None = None) -> Ending:
+        file, line = site or (None, None)
+        return Ending(kind, message, file, line, self.record.rank, trace)
+
+    def halt(self, ending: Ending, error: BaseException) -> NoReturn:
+        if self._closer == threading.get_ident() and self.record.ending is None:
+            raise StopRun(ending.message)  # from inside the probe's own `end`
+        self.close(ending, error)
+        while True:
+            self._follow_the_supervisor()
+            time.sleep(_BEAT)
+
+    def close(self, ending: Ending, error: BaseException | None) -> None:
+        """End the probe and post the last record. Only the first call counts."""
+        if not self.here or not self._closing.acquire(blocking=False):
+            return
+        self._closer = threading.get_ident()
+        ended_at = time.time()
+        try:
+            if self.probe is not None:
+                with suppress(StopRun):
+                    self.probe.end(error)
+                with self._posting:
+                    self.record.result = self.probe.snapshot()
+            self.record.dumps()
+        except Exception as fault:
+            self.record.result = None
+            ending = self.own_fault(fault)
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        self.record.ending, self.record.ended_at, self.record.loading = ending, ended_at, False
+        self.post()
+
+    def own_fault(self, fault: BaseException) -> Ending:
+        trace = "".join(traceback.format_exception(fault))
+        return self.ending_at("failed", f"ammeter failed: {type(fault).__name__}: {fault}", None, trace)
+
+    def _stop_as_asked(self, frame: FrameType | None) -> NoReturn:
+        self.record.asked = True
+        since, cpu = self._quiet_since
+        quiet, busy = time.monotonic() - since, time.process_time() - cpu
+        limit = self._orders.job.limits.seconds or float("inf")
+        # A long first step is busy and silent too, so only idleness tells against a script with no steps.
+        idle = quiet > min(5.0, limit / 2) and busy < quiet / 20
+        spinning = self.record.steps > 0 and quiet > limit * 0.75
+        site = self._user.site(frame)
+        if idle or spinning:
+            ending = self.ending_at("hung", f"The script hung: it made no progress for {quiet:.0f} s.", site)
+        else:
+            ending = self.ending_at("stopped", "Stopped.", site)
+        self.halt(ending, StopRun(ending.message))
+
+    def _nudged(self, _: int, frame: FrameType | None) -> None:
+        if self._stop_wanted and self.here and self._closer is None:
+            self._stop_as_asked(frame)
+
+    def _follow_the_supervisor(self) -> None:
+        try:
+            os.kill(self._orders.supervisor, 0)
+        except OSError:
+            os.killpg(0, signal.SIGKILL)
+
+    def _beat(self) -> None:
+        main = threading.main_thread().ident or 0
+        signs, asked_at, unsaved = self.signs_of_life, None, False
+        while True:
+            time.sleep(_BEAT)
+            self._follow_the_supervisor()
+            now = time.monotonic()
+            if self._closer is not None:
+                continue
+            if signs != self.signs_of_life or self.record.loading:
+                signs, self._quiet_since, unsaved = self.signs_of_life, (now, time.process_time()), True
+            if unsaved and now - self._snapshot_at > _SNAPSHOT_EVERY:
+                self._snapshot_due = True
+                if now - self._quiet_since[0] > _SNAPSHOT_EVERY:
+                    with suppress(Exception):  # the script may be changing what the probe reads
+                        self.save()
+                    unsaved = False
+            if self.on_beat:
+                self.on_beat()
+            if asked_at is None and self._mailbox.stop_asked():
+                asked_at, self._stop_wanted = now, True
+            if asked_at is not None:
+                # Best at the next event; else between two bytecodes; else from here, as it is stuck in C++.
+                if now - asked_at > 2.5:
+                    self._stop_as_asked(sys._current_frames().get(main))
+                elif now - asked_at > 0.5 or now - self._quiet_since[0] > 0.5:
+                    signal.pthread_kill(main, _NUDGE)

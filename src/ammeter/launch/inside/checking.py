@@ -1,0 +1,8 @@
+"""The probe of `ammeter check`."""
+
+from ammeter.launch.probe import Probe, ProbeContext
+from ammeter.rules.session import Session
+
+
+def make_session(context: ProbeContext) -> Probe:
+    return Session(context.user, lambda _: context.alive())

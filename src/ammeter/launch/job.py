@@ -1,0 +1,130 @@
+"""What to run and how. Importing this does not import torch."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ammeter.base.errors import UsageError
+from ammeter.hardware.gpus import find_gpu
+
+CUT_BATCHES = 11  # a prime, so that a schedule's length derived from len(loader) can be recognised
+LONG_LOADER = 64
+TIME_LIMIT = 45.0
+STEP_LIMIT = 5000
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How a job is shortened. `None` lifts a limit."""
+
+    cut_above: int | None = LONG_LOADER  # loaders with more batches are cut to CUT_BATCHES
+    batch_cap: int | None = None
+    epochs: int | None = 3  # a job with a cut loader stops after these; so does one that is over budget
+    budget_steps: int | None = 2000
+    budget_seconds: float | None = 15.0
+    steps: int | None = STEP_LIMIT
+    seconds: float | None = TIME_LIMIT  # importing torch does not count
+    adapt: bool = False  # start again with other limits if these do not suit the job
+
+    def __post_init__(self) -> None:
+        if self.batch_cap is not None and self.batch_cap < 2:
+            raise UsageError(f"the batch cap must be at least 2, not {self.batch_cap}")
+        for name, value in (("epoch", self.epochs), ("step", self.steps), ("time", self.seconds)):
+            if value is not None and not value > 0:
+                raise UsageError(f"the {name} limit must be above 0, not {value:g}")
+
+    @classmethod
+    def none(cls) -> "Limits":
+        return cls(None, None, None, None, None, None, None)
+
+
+@dataclass(frozen=True)
+class Job:
+    script: str
+    args: tuple[str, ...] = ()
+    module: bool = False  # `script` names a module, as after `python -m`
+    gpu: str | None = None  # None: the real one if there is one, else the default virtual one
+    virtual: bool = False  # even if that GPU is really there
+    gpus: int | None = None
+    nproc: int = 1
+    exact: bool = False
+    limits: Limits = Limits()
+    probe: str | None = None  # "module:factory"; see `ammeter.launch.probe`
+    options: dict[str, Any] = field(default_factory=dict)
+    writable: tuple[str, ...] = ()  # paths that the overlay leaves alone
+    quiet: bool = False  # keep the script's output off the terminal
+
+    def validate(self) -> None:
+        if os.name != "posix":
+            raise UsageError("running a script needs Linux or macOS; on Windows, use WSL")
+        if self.gpu is not None:
+            find_gpu(self.gpu)
+        for flag, count in (("--gpus", self.gpus), ("--nproc", self.nproc)):
+            if count is not None and count < 1:
+                raise UsageError(f"{flag} must be at least 1, not {count}")
+        if self.module:
+            _require_module(self.script)
+        elif not os.path.exists(self.script):
+            raise UsageError(f"no such script: {self.script}")
+        elif os.path.isdir(self.script) and not os.path.exists(os.path.join(self.script, "__main__.py")):
+            raise UsageError(f"{self.script} is a folder, not a script")
+        elif self.script.endswith((".ipynb", ".sh")):
+            raise UsageError(f"{self.script} is not a Python script")
+
+    def user_roots(self) -> list[str]:
+        """The code that was named to run. It counts as the user's even where it is installed."""
+        if not self.module:
+            return [os.path.abspath(self.script)]
+        top = self.script.partition(".")[0]
+        return [] if top in _LAUNCHERS else _module_paths(top)
+
+
+# `-m torch.distributed.run train.py` names a launcher, and the user's code comes after it.
+_LAUNCHERS = ("torch", "accelerate", "lightning", "pytest")
+
+
+def _module_paths(name: str, within: list[str] | None = None) -> list[str]:
+    """Where `python -m` would find a module, without importing anything."""
+    from importlib.machinery import PathFinder
+    from importlib.util import find_spec
+
+    spec = PathFinder.find_spec(name, within or [os.getcwd()])
+    if within is None and (spec is None or spec.origin is None):
+        spec = find_spec(name) or spec
+    if spec is None:
+        return []
+    return list(spec.submodule_search_locations or [spec.origin or name])
+
+
+def _require_module(name: str) -> None:
+    paths = None
+    for part in name.split("."):
+        paths = _module_paths(part, paths) if part and os.sep not in part else []
+        if not paths:
+            raise UsageError(f"no such module: {name}")
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What every process of a job is told, through its environment."""
+
+    job: Job
+    user_roots: list[str]
+    folder: str  # where the job was started
+    scratch: str | None = None  # None: unsupervised, as in `ammeter run`
+    overlay: str | None = None
+    supervisor: int = 0
+
+    def dumps(self) -> str:
+        # Arguments travel on the command line, and one variable may hold only so much.
+        fields = asdict(self)
+        fields["job"]["args"] = ()
+        return json.dumps(fields)
+
+    @classmethod
+    def loads(cls, text: str) -> "Orders":
+        fields = json.loads(text)
+        job = fields.pop("job")
+        job.update(limits=Limits(**job["limits"]), args=(), writable=tuple(job["writable"]))
+        return cls(Job(**job), **fields)

@@ -1,0 +1,108 @@
+"""Draws one account of a job from the records of its processes."""
+
+import re
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ammeter.base.sites import Site
+from ammeter.launch.records import Ending, Record
+
+# What a rank raises when a peer has gone: an effect, not the cause.
+_LOST_PEER = re.compile(
+    r"Dist(Network|Store|Backend)Error|Connection (closed|reset) by peer|gloo/transport|Broken pipe"
+    r"|ProcessExitedException|ChildFailedError"
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ending: Ending
+    results: list[Any]  # the probe's snapshot from each process that ran the script, by rank
+    steps: int
+    ranks: int
+    gpu: str | None
+    virtual: bool
+    notes: tuple[str, ...]
+    writes: tuple[str, ...]  # some of the files that went to the overlay
+    seconds: float
+    timed_out: bool = False
+    cut: bool = False
+    capped: bool = False
+    retry: dict[str, Any] | None = None
+    output: str = ""  # the end of what a quiet job printed
+
+
+def death(record: Record, code: int | None, site: Site | None) -> Ending:
+    """The ending of a process that left with a bad exit code, or without a word."""
+    if code is not None and code > 0 and record.exit_call is not None:
+        return record.exit_call
+    if code is None:
+        how = "died without a word"
+    elif code >= 0:
+        how = f"exited with code {code}"
+    else:
+        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+        how = f"was killed by {name}" + (", perhaps for lack of memory" if name == "SIGKILL" else "")
+    file, line = site or (None, None)
+    return Ending("crashed", f"The script {how}.", file, line, record.rank)
+
+
+def _cause(records: Sequence[Record], interrupted: bool, time_limit: float | None) -> Ending:
+    """The ending that explains the others."""
+    ended = sorted((record for record in records if record.ending), key=lambda record: record.ended_at)
+    own = [record.ending for record in ended if record.ending and not record.asked]
+    asked = [record for record in ended if record.asked]
+    faults = [ending for ending in own if not ending.ok]
+    stops = [ending for ending in own if ending.kind == "stopped"]
+    for ending in faults:
+        if ending.kind == "failed":
+            return ending
+    if interrupted:
+        return Ending("interrupted", "The run was interrupted.")
+    if causes := [ending for ending in faults if not _LOST_PEER.search(ending.message)]:
+        return causes[0]
+    if stops:
+        return replace(stops[0], rank=None)
+    if faults:
+        return faults[0]
+    if time_limit is None and asked:
+        return Ending("interrupted", "The run was interrupted on another host.")
+    if time_limit is None:
+        return Ending("finished", "The script ran to its end.")
+    parents = {record.parent for record in records}
+    working = [r.ending for r in asked if r.ending and (r.steps or r.pid not in parents)]
+    if working and all(ending.kind == "hung" for ending in working):
+        return working[0]
+    where = next((ending for ending in working if ending.kind == "stopped"), Ending("stopped", ""))
+    return replace(where, message=f"Stopped at the time limit of {time_limit:g} s.", rank=None)
+
+
+def conclude(
+    records: Sequence[Record],
+    *,
+    seconds: float,
+    interrupted: bool,
+    time_limit: float | None,
+    output: str = "",
+) -> Outcome:
+    """`time_limit` is given only if it was reached."""
+    records = sorted(records, key=lambda record: (record.rank is None, record.rank or 0, record.pid))
+    equipped = next((record for record in records if record.gpu), None)
+    return Outcome(
+        ending=_cause(records, interrupted, time_limit),
+        results=[record.result for record in records if record.result is not None],
+        steps=max((record.steps for record in records), default=0),
+        ranks=len({record.rank for record in records} - {None}) or 1,
+        gpu=equipped.gpu if equipped else None,
+        virtual=bool(equipped and equipped.virtual),
+        notes=tuple(dict.fromkeys(note for record in records for note in record.notes)),
+        writes=tuple(dict.fromkeys(path for record in records for path in record.writes)),
+        seconds=seconds,
+        timed_out=time_limit is not None,
+        cut=any(record.cut for record in records),
+        capped=any(record.capped for record in records),
+        retry=next((record.retry for record in records if record.retry), None),
+        output=output,
+    )

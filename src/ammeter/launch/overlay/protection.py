@@ -1,0 +1,28 @@
+"""Sets the overlay up in one process."""
+
+import os
+from collections.abc import Callable
+
+from ammeter.base.patching import Patches
+from ammeter.base.sites import UserCode
+from ammeter.launch.inside.imports import ImportWatcher
+from ammeter.launch.job import Orders
+from ammeter.launch.overlay.files import Files
+from ammeter.launch.overlay.layers import Layers
+from ammeter.launch.overlay.native import NativeLibraries
+from ammeter.launch.overlay.standard_library import keep_litter_away, redirect
+
+
+def protect(
+    patches: Patches, imports: ImportWatcher, orders: Orders, on_write: Callable[[str], None]
+) -> None:
+    """`on_write` hears of each file whose content the script replaces."""
+    assert orders.overlay is not None and orders.scratch is not None
+    temporary = os.path.join(orders.overlay, "tmp")
+    os.makedirs(temporary, exist_ok=True)
+    writable = (orders.scratch, orders.overlay, *orders.job.writable)
+    project = [os.path.realpath(path) for path in (orders.folder, *orders.user_roots)]
+    files = Files(Layers(orders.overlay), writable, project)
+    keep_litter_away(patches, temporary, UserCode(orders.user_roots))
+    redirect(patches, files, on_write)
+    NativeLibraries(patches, files, on_write).watch(imports)

@@ -1,0 +1,110 @@
+"""What each process of a job tells the supervisor, as one JSON file that it keeps replacing."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+EndingKind = Literal["finished", "stopped", "crashed", "hung", "interrupted", "unsupported", "failed"]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a run ended. "unsupported" is the virtual GPU's limit, and "failed" is ammeter's own fault."""
+
+    kind: EndingKind
+    message: str
+    file: str | None = None
+    line: int | None = None
+    rank: int | None = None
+    traceback: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.kind in ("finished", "stopped")
+
+
+@dataclass
+class Record:
+    pid: int
+    parent: int
+    root: bool  # started by ammeter, not by the script
+    rank: int | None = None
+    loading: bool = False  # importing torch
+    gpu: str | None = None
+    virtual: bool = False
+    steps: int = 0
+    epochs: int = 0
+    notes: list[str] = field(default_factory=list)
+    cut: bool = False  # a loader was cut
+    capped: bool = False  # a batch was capped
+    writes: list[str] = field(default_factory=list)
+    result: Any = None  # the probe's snapshot
+    ending: Ending | None = None
+    ended_at: float = 0.0
+    asked: bool = False  # it ended because the supervisor asked
+    retry: dict[str, Any] | None = None  # limits that would suit the job better
+    exit_call: Ending | None = None  # its last `sys.exit`; only the exit code says whether that was caught
+    child_exits: dict[str, int] = field(default_factory=dict)  # pid: exit code
+
+    @property
+    def runs_script(self) -> bool:
+        """False for helpers, such as the workers of a pool."""
+        return self.root or self.rank is not None or self.steps > 0
+
+    def dumps(self) -> str:
+        return json.dumps(vars(self), default=_plain)
+
+    @classmethod
+    def loads(cls, text: str) -> "Record":
+        fields = json.loads(text)
+        for name in ("ending", "exit_call"):
+            fields[name] = fields[name] and Ending(**fields[name])
+        return cls(**fields)
+
+
+def _plain(value: object) -> dict[str, Any]:
+    if isinstance(value, Ending):
+        return vars(value)
+    raise TypeError(f"a probe's snapshot holds a {type(value).__name__}, which JSON cannot")
+
+
+class Mailbox:
+    """The files in a job's scratch folder through which its processes and the supervisor talk."""
+
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._stop = os.path.join(scratch, "stop")
+        self._read: dict[str, tuple[tuple[int, int], Record]] = {}
+
+    def post(self, record: Record) -> None:
+        path = os.path.join(self._scratch, f"{record.pid}.record")
+        text = record.dumps()
+        with open(path + ".new", "w", encoding="ascii") as file:
+            file.write(text)
+        os.replace(path + ".new", path)
+
+    def records(self) -> list[Record]:
+        for entry in os.scandir(self._scratch):
+            if entry.name.endswith(".record"):
+                status = entry.stat()
+                version = (status.st_mtime_ns, status.st_size)
+                if entry.name not in self._read or self._read[entry.name][0] != version:
+                    with open(entry.path, encoding="ascii") as file:
+                        self._read[entry.name] = (version, Record.loads(file.read()))
+        return [record for _, record in self._read.values()]
+
+    def ask_to_stop(self) -> None:
+        open(self._stop, "w").close()
+
+    def stop_asked(self) -> bool:
+        return os.path.exists(self._stop)
+
+    def stack_file(self, pid: int) -> str:
+        """Where `faulthandler` writes that process's last stack."""
+        return os.path.join(self._scratch, f"{pid}.stack")
+
+    @property
+    def exits_file(self) -> str:
+        """Where the launcher of ranks writes the exit code of the one that failed first."""
+        return os.path.join(self._scratch, "exits.json")

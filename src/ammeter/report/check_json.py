@@ -1,0 +1,30 @@
+"""A check as JSON. Within one schema, keys are added and never changed or removed."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ammeter import __version__
+from ammeter.launch.check import Check
+
+SCHEMA = 1
+
+
+def check_json(check: Check) -> dict[str, Any]:
+    outcome, verdict = check.outcome, check.verdict
+    return {
+        "schema": SCHEMA,
+        "version": __version__,
+        "script": check.job.script,
+        "exit_code": check.exit_code,
+        "findings": [asdict(finding) for finding in verdict.findings],
+        "silenced": check.silenced,
+        "ending": {**asdict(outcome.ending), "explained": check.ending_explained},
+        "seen": asdict(verdict.seen),
+        "unexercised": verdict.unexercised,
+        "gpu": outcome.gpu,
+        "virtual": outcome.virtual,
+        "ranks": outcome.ranks,
+        "seconds": round(outcome.seconds, 2),
+        "notes": [*outcome.notes, *check.advice],
+        "failures": list(verdict.failures),
+    }

@@ -1,0 +1,85 @@
+"""The phrases that every rendering of a check shares."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ammeter.launch.check import Check
+from ammeter.launch.records import Ending
+from ammeter.report.terminal import shown_path
+from ammeter.rules.findings import Finding, Seen, Verdict
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def place(file: str | None, line: int | None) -> str:
+    return "" if file is None else shown_path(file) + (f":{line}" if line else "")
+
+
+def ranks_phrase(ranks: Sequence[int]) -> str:
+    if len(ranks) > 2 and list(ranks) == list(range(ranks[0], ranks[-1] + 1)):
+        return f"ranks {ranks[0]}-{ranks[-1]}"
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}" if ranks else ""
+
+
+def full_message(finding: Finding) -> str:
+    """For renderings that give a finding one block of plain text."""
+    ranks = f" ({ranks_phrase(finding.ranks)})" if finding.ranks else ""
+    return f"{finding.message}{ranks}\nWhy: {finding.why}\nFix: {finding.fix}"
+
+
+def seen_phrase(seen: Seen) -> str:
+    if not seen.steps:
+        return "no optimizer step"
+    phrase = counted(seen.steps, "optimizer step")
+    if seen.skipped_steps:
+        phrase += f" ({seen.skipped_steps:,} skipped on overflow)"
+    if seen.epochs:
+        phrase += f" in {counted(seen.epochs, 'epoch')}"
+    batches = seen.evaluation_batches
+    evaluation = counted(batches, "evaluation batch", "evaluation batches") if batches else "no evaluation"
+    return f"{phrase}, and {evaluation}"
+
+
+def tally(verdict: Verdict, silenced: int = 0) -> str:
+    counts = Counter(finding.severity for finding in verdict.findings)
+    parts = [
+        counted(counts[severity], severity) for severity in ("error", "warning", "note") if counts[severity]
+    ]
+    return (", ".join(parts) or "No findings") + (f" ({silenced} silenced)" if silenced else "")
+
+
+def unexercised_groups(verdict: Verdict) -> dict[str, list[str]]:
+    """What the run lacked: the rules that needed it."""
+    groups: dict[str, list[str]] = {}
+    for rule, lack in sorted(verdict.unexercised.items()):
+        groups.setdefault(lack, []).append(rule)
+    return groups
+
+
+def ending_sentence(ending: Ending) -> str:
+    where = ", ".join(filter(None, [place(ending.file, ending.line), ranks_phrase(_listed(ending.rank))]))
+    return ending.message if ending.ok or not where else f"{where}: {ending.message}"
+
+
+def _listed(rank: int | None) -> list[int]:
+    return [] if rank is None else [rank]
+
+
+def shortfall(check: Check) -> str | None:
+    """Why this check cannot vouch for the script, whatever it found."""
+    kind = check.outcome.ending.kind
+    if check.verdict.failures or kind == "failed":
+        return "ammeter itself failed"
+    if check.ending_explained:
+        return None
+    reasons = {
+        "crashed": "the script died for a reason that no rule explains",
+        "hung": "the script hung for a reason that no rule explains",
+        "interrupted": "the run was interrupted",
+        "unsupported": "the script needs a real GPU",
+    }
+    if kind in reasons:
+        return reasons[kind]
+    return None if check.verdict.seen.steps else "the script never reached an optimizer step"
