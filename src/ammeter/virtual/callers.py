@@ -23,6 +23,7 @@ _SEE_A_GPU = _under(
     "accelerator/",
     "amp/",
     "cuda/",
+    "nn/modules/batchnorm.py",
     "nn/utils/rnn.py",
     "random.py",
     "testing/",
@@ -31,7 +32,7 @@ _SEE_A_GPU = _under(
 )
 _MODELLING = _under(_TORCH, "nn/modules/", "nn/functional.py", "functional.py")
 _RELAYS = _under(_TORCH, "overrides.py", "_tensor.py", "utils/_device.py", "_ops.py")
-_OWN_LIBRARY = _under(OWN_ROOT, "train/", "compat/")
+_OWN_LIBRARY = _under(OWN_ROOT, "train/", "compat/", "base/torch_private/training.py")
 
 
 @cache

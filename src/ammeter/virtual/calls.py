@@ -12,7 +12,7 @@ from ammeter.virtual import half_fft, refusals
 from ammeter.virtual.attention import attend
 from ammeter.virtual.autocast import call_extension
 from ammeter.virtual.machine import Machine
-from ammeter.virtual.places import HOST, cuda_device, mark, place_among, thread
+from ammeter.virtual.places import HOST, cuda_device, mark, place_among, thread, token, token_place
 from ammeter.virtual.transfers import Transfers, is_pinned
 
 Handler = Callable[[Any, Any, dict[str, Any]], Any]
@@ -80,9 +80,11 @@ class CallMode(TorchFunctionMode):
 
 
 def _device(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """A bare index means the accelerator's device."""
+    """A bare index means the accelerator's device, and a copy of a token must still be that token."""
     if len(args) == 1 and not kwargs and type(args[0]) is int and args[0] >= 0:
         return cuda_device(args[0])
+    if args and (place := token_place(args[0])) is not None:
+        return token(args[1] if len(args) > 1 and place >= 0 else place)
     return func(*args, **kwargs)
 
 

@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -29,6 +30,7 @@ def install(patches: Patches, machine: Machine) -> None:
         patches.set(torch.cuda, name, _decline("CUDA graphs"))
     patches.set(torch.cuda, "cudart", _decline("the CUDA runtime library"))
     _decline_custom_kernels(patches)
+    _once_imported(patches, "torch.distributed.fsdp", partial(_decline_first_fsdp, patches))
 
 
 def _decline(what: str) -> Callable[..., NoReturn]:
@@ -36,6 +38,10 @@ def _decline(what: str) -> Callable[..., NoReturn]:
         raise CannotImitate(f"The script needs {what}, which the virtual GPU cannot imitate.")
 
     return decline
+
+
+def _decline_first_fsdp(patches: Patches, fsdp: Any) -> None:
+    patches.set(fsdp.FullyShardedDataParallel, "__init__", _decline("FSDP1 (`fully_shard` does run)"))
 
 
 def _decline_custom_kernels(patches: Patches) -> None:

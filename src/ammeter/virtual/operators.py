@@ -8,7 +8,7 @@ import torch
 from ammeter.base.errors import CannotImitate
 from ammeter.base.torch_private import interception
 from ammeter.base.torch_private.interception import EagerDispatchMode, Operator, no_function_modes
-from ammeter.virtual import refusals
+from ammeter.virtual import collectives, refusals, sync_batch_norm
 from ammeter.virtual.arithmetic import Arithmetic, Product, product_of
 from ammeter.virtual.emulation import defers_to_subclass, emulating
 from ammeter.virtual.machine import Machine
@@ -80,6 +80,10 @@ class OperatorMode(EagerDispatchMode):
                 if place >= 0:
                     refusals.check_product(plan.name, args, self._gpu)
                 return self._arithmetic.run(op, plan.product, args, kwargs)
+            if plan.name in sync_batch_norm.KERNELS:
+                return sync_batch_norm.KERNELS[plan.name](*args)
+            if plan.name in collectives.KERNELS and place >= 0:
+                return collectives.KERNELS[plan.name](op, *args)
             if plan.is_random and place >= 0:
                 return self._randomness.draw(place, op, args, kwargs)
             return op(*args, **kwargs)

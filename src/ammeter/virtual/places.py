@@ -130,8 +130,16 @@ def token(place: int) -> torch.device:
     return _tokens[place]
 
 
+class _DeviceType(str):
+    __slots__ = ()
+
+
+# The same trick for a device mesh, which names only a type and means the current device of that type.
+CURRENT_GPU = _DeviceType("cpu")
+
+
 def token_place(device: object) -> int | None:
-    return _token_places.get(id(device))
+    return thread.current_device if device is CURRENT_GPU else _token_places.get(id(device))
 
 
 _cuda_devices: dict[int, torch.device] = {}

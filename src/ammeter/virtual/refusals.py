@@ -42,6 +42,8 @@ def check_one_device(op: Operator, args: Any, kwargs: dict[str, Any]) -> None:
     """Called for an operator whose tensors are in more than one place."""
     if thread.call is None:  # in backward, where autograd has moved each gradient already
         return
+    if any(hasattr(tensor, "device_mesh") for tensor in tensors_in(thread.call[1])):
+        return  # a DTensor is wherever its mesh is
     name, call = name_of(op), getattr(thread.call[0], "__name__", "").strip("_")
     is_elementwise = torch.Tag.pointwise in op.tags
     if name == "index" and call == "getitem":
