@@ -1,0 +1,33 @@
+"""The private names of torch that the profiler needs."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+
+def running_node() -> int | None:
+    """The number of the autograd node that this thread is running, if it is in a backward pass."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else int(node._sequence_nr())
+
+
+def newest_node() -> int:
+    """Inside a dispatch mode, the number of the node that autograd made for the present op."""
+    return int(torch.autograd._get_sequence_nr()) - 1
+
+
+@contextmanager
+def without_modes() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
+
+
+def spare_loader(loader: Any) -> Any:
+    """A loader like this one with workers of its own, so that using it leaves the script's pass alone."""
+    spare = copy.copy(loader)
+    vars(spare).update(_iterator=None, persistent_workers=False, pin_memory=False)
+    return spare

@@ -1,0 +1,72 @@
+"""The forecast's model of one kernel: a roofline, with round figures for what real kernels fall short by."""
+
+from collections.abc import Iterator
+
+from ammeter.hardware.gpus import Gpu
+from ammeter.profile.products import BYTES, FEW_CHANNELS, Product
+from ammeter.profile.roofline import arithmetic_us, memory_us
+from ammeter.profile.script.record import Call
+from ammeter.profile.workload import Kernel, Kind
+
+# Assumptions, fitted to no trace.
+ARITHMETIC_EFFICIENCY = 0.7
+MEMORY_EFFICIENCY = 0.8
+SHORTEST_KERNEL_US = 2.0
+HOST_US_PER_OP = 15.0
+CALLS_PER_BATCHED_LAUNCH = 50
+MISALIGNED_SLOWDOWN = 2.0
+TRANSFER_GB_S = 12.0
+# Ops that go over their data more than once: statistics first, or an atomic add for each neighbour.
+_PASSES = {
+    "batch_norm": 1.5,
+    "group_norm": 1.5,
+    "upsample_linear1d_backward": 2.0,
+    "upsample_bilinear2d_backward": 4.0,
+    "upsample_trilinear3d_backward": 8.0,
+    "upsample_bicubic2d_backward": 16.0,
+}
+
+
+def launches(call: Call) -> float:
+    return 1 / CALLS_PER_BATCHED_LAUNCH if call.batched else 1.0
+
+
+def kernels_of(call: Call, gpu: Gpu) -> list[Kernel]:
+    if call.kind == "sync":
+        return []
+    if call.kind == "transfer":
+        return [_kernel("Memcpy", Kind.TRANSFER, 1, call.bytes / (TRANSFER_GB_S * 1e3))]
+    if call.product and call.precision:
+        return list(product_kernels(call.op, call.product, call.precision, gpu))
+    passes = next((count for name, count in _PASSES.items() if name in call.op), 1.0)
+    return [_kernel(call.op, Kind.OTHER, launches(call), _moving(passes * call.bytes, gpu), call.precision)]
+
+
+def product_kernels(op: str, product: Product, precision: str, gpu: Gpu) -> Iterator[Kernel]:
+    if precision == "tf32" and precision not in gpu.formats:
+        precision = "fp32"
+    on_tensor_cores = precision in gpu.formats or (precision == "fp8" and "e4m3" in gpu.formats)
+    on_tensor_cores = on_tensor_cores and product.channels != 1  # depthwise: one multiply for each value
+    flops, traffic = float(product.flops), product.elements * BYTES[precision]
+    if on_tensor_cores and product.few_channels:
+        flops *= FEW_CHANNELS / product.channels
+    computing = arithmetic_us(flops, precision if on_tensor_cores else "fp32", gpu) / ARITHMETIC_EFFICIENCY
+    time = max(computing, _moving(traffic, gpu))
+    if not on_tensor_cores:
+        yield _kernel(op, Kind.PLAIN_MATRIX, 1, time, precision)
+        return
+    misaligned = bool(product.misaligned(precision))
+    yield _kernel(op, Kind.TENSOR_CORE, 1, time * MISALIGNED_SLOWDOWN**misaligned, precision, misaligned)
+    if product.channels_last is False and not product.pointwise:
+        yield _kernel("layout conversion", Kind.LAYOUT, 3, _moving(2 * traffic, gpu), precision)
+
+
+def _moving(size: float, gpu: Gpu) -> float:
+    return memory_us(size, gpu) / MEMORY_EFFICIENCY
+
+
+def _kernel(
+    name: str, kind: Kind, count: float, time: float, precision: str | None = None, misaligned: bool = False
+) -> Kernel:
+    time = max(time, count * SHORTEST_KERNEL_US)
+    return Kernel(name, kind, count, time, time, 0.0, precision, misaligned)

@@ -1,0 +1,1 @@
+"""The probe, which runs in the script's process."""

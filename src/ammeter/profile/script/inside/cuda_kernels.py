@@ -1,0 +1,27 @@
+"""Where torch picks a fused kernel on CUDA and a chain of ops on the CPU, this makes the CPU pick one too."""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from ammeter.base.patching import Patches
+from ammeter.base.torch_private.interception import no_function_modes
+
+
+def prefer_fused_kernels(patches: Patches) -> None:
+    patches.wrap(functional, "dropout", _dropout)
+    patches.wrap(functional, "scaled_dot_product_attention", _attention)
+
+
+def _dropout(original: Any, input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    with no_function_modes():
+        is_fusable = training and not inplace and 0 < p < 1 and input.numel() > 0
+    return torch.native_dropout(input, p, True)[0] if is_fusable else original(input, p, training, inplace)
+
+
+def _attention(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only dropout keeps the CPU from its fused kernel, and the values of a profiled step do not matter."""
+    if len(args) > 4:
+        return original(*args[:4], 0.0, *args[5:], **kwargs)
+    return original(*args, **kwargs | {"dropout_p": 0.0})

@@ -1,0 +1,186 @@
+"""Leads the script through a plan of experiments, one training step at a time.
+
+Each part of the plan is a generator: it yields to let the script run a step, and is told whether that step's
+update was applied.
+"""
+
+import os
+import time
+from collections.abc import Generator
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+import torch
+
+from ammeter.base.patching import Patches
+from ammeter.launch.probe import ProbeContext
+from ammeter.profile.script.inside.cuda_kernels import prefer_fused_kernels
+from ammeter.profile.script.inside.loaders import Loaders
+from ammeter.profile.script.inside.precision import force_float32, force_mixed
+from ammeter.profile.script.inside.recorder import MAX_CALLS, Recorder
+from ammeter.profile.script.inside.steps import Steps
+from ammeter.profile.script.inside.tracing import start_tracing
+from ammeter.profile.script.record import AS_WRITTEN, CACHED, FLOAT32, MIXED, Record, RecordedStep, Timing
+from ammeter.virtual.places import HOST, raw_place
+
+_Result = TypeVar("_Result")
+Plan = Generator[None, bool, _Result]
+
+WARM_UP_STEPS = 5
+BLOCKS, BLOCK_STEPS = 5, 4
+TRACED_STEPS = 4
+_RECORDED_STEPS = 3  # the middle one by length is kept: another may hold logging or an evaluation
+_SLOW_SECONDS = 20.0
+_MOST_SKIPPED = 8  # while a loss scale settles
+
+
+class ProfileProbe:
+    """Options: `folder`, for the trace; `measure`, true to time steps even on a virtual GPU."""
+
+    def __init__(self, context: ProbeContext) -> None:
+        self._context = context
+        self._record = Record()
+        self._snapshot: dict[str, Any] = {}
+        self._measures = context.options.get("measure", not context.virtual)
+
+    def __enter__(self) -> "ProfileProbe":
+        self._patches = Patches()
+        self._loaders = Loaders(self._patches, self._context.user)
+        self._steps = Steps(self._patches, self._step_ended)
+        self._plan = self._measure() if self._measures else self._forecast()
+        self._patches.callback(self._plan.close)
+        next(self._plan)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._patches.close()
+
+    def end(self, error: BaseException | None) -> None:
+        if error is None and not self._measures and self._record.unfinished:
+            self._plan.close()
+            self._time_loader()
+        self._snapshot = asdict(self._record)
+
+    def snapshot(self) -> dict[str, Any]:
+        return self._snapshot
+
+    def _step_ended(self, applied: bool) -> None:
+        self._loaders.step_ended()
+        if self._record.unfinished is None:
+            return
+        try:
+            self._plan.send(applied)
+        except StopIteration:
+            self._record.unfinished = None
+            self._context.stop("The profile is complete.")
+
+    def _begin(self, task: str) -> None:
+        self._record.unfinished = task
+        self._snapshot = asdict(self._record)  # what survives if the process is killed
+
+    def _forecast(self) -> Plan[None]:
+        self._begin("waiting for the first optimizer step")
+        yield
+        yield from self._record_step(AS_WRITTEN)
+        with Patches() as patches:
+            self._time_loader()
+            if other := self._change_precision(patches):
+                yield from self._record_step(other, count=1)
+
+    def _measure(self) -> Plan[None]:
+        self._begin("waiting for the first optimizer step")
+        for _ in range(2 * _MOST_SKIPPED):
+            if (yield):
+                break
+        self._record.device = torch.cuda.get_device_name()
+        yield from self._time_steps(AS_WRITTEN)
+        yield from self._trace()
+        yield from self._record_step(AS_WRITTEN)
+        if self._loaders.training is not None:
+            with Patches() as patches:
+                self._loaders.replay_one_batch(patches)
+                yield from self._time_steps(CACHED)
+        # Last, since a model that was not written for it may crash.
+        with Patches() as patches:
+            if other := self._change_precision(patches):
+                yield from self._time_steps(other)
+                yield from self._record_step(other, count=1)
+
+    def _record_step(self, variant: str, count: int = _RECORDED_STEPS) -> Plan[None]:
+        self._begin(f"recording a step ({variant})")
+        recorder = Recorder(self._context.user, self._steps, self._on_gpu)
+        applied: list[RecordedStep] = []
+        skipped: list[RecordedStep] = []
+        started = time.monotonic()
+        with Patches() as patches:
+            if self._context.virtual:
+                prefer_fused_kernels(patches)
+            recorder.start(patches)
+            while len(applied) < count and len(skipped) < _MOST_SKIPPED:
+                (applied if (yield) else skipped).append(recorder.take_step(self._loaders.batches))
+                steps = sorted(applied or skipped, key=lambda step: len(step.calls))
+                self._record.steps[variant] = steps[(len(steps) - 1) // 2]
+                if time.monotonic() - started > _SLOW_SECONDS and len(applied) + len(skipped) > 1:
+                    break
+        if not applied:
+            self._note(f"The loss scaler skipped every recorded step ({variant}), so the update is left out.")
+        if len(self._record.steps[variant].calls) >= MAX_CALLS:
+            self._note(f"Only the first {MAX_CALLS:,} ops of the step were recorded.")
+
+    def _time_steps(self, variant: str) -> Plan[None]:
+        """Syncs between blocks of steps only, so that the host may run ahead as it does in training."""
+        self._begin(f"timing steps ({variant})")
+        for _ in range(WARM_UP_STEPS + (variant != CACHED) * self._loaders.queued_batches):
+            yield
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+        seconds = []
+        for _ in range(BLOCKS):
+            started = time.perf_counter()
+            for _ in range(BLOCK_STEPS):
+                yield
+            torch.cuda.synchronize()
+            seconds.append((time.perf_counter() - started) / BLOCK_STEPS)
+            self._record.timings[variant] = Timing(tuple(seconds), torch.cuda.max_memory_allocated())
+
+    def _trace(self) -> Plan[None]:
+        self._begin("recording a trace")
+        path = os.path.join(self._context.options["folder"], f"{os.getpid()}.json")
+        warm_up = 2 + self._loaders.queued_batches  # workers fill their queue while the profiler starts
+        with Patches() as patches:
+            profiler = start_tracing(patches, self._context.user, warm_up, TRACED_STEPS, path)
+            for _ in range(warm_up + TRACED_STEPS):
+                yield
+                profiler.step()
+        self._record.trace = path
+
+    def _change_precision(self, patches: Patches) -> str | None:
+        """Switches to the precision that the script does not use, and names it."""
+        step = self._record.steps[AS_WRITTEN]
+        if not any(call.product for call in step.calls):
+            return None
+        if step.precision in ("fp32", "tf32"):
+            has_bf16 = torch.cuda.get_device_capability() >= (8, 0)
+            force_mixed(patches, torch.bfloat16 if has_bf16 else torch.float16)
+            self._note("The mixed step runs each model under autocast, with no loss scaling.")
+            return MIXED
+        if step.precision != "fp64" and any(call.cast for call in step.calls):
+            force_float32(patches)
+            return FLOAT32
+        self._note(f"The model's own weights are {step.precision}, so no other precision was tried.")
+        return None
+
+    def _time_loader(self) -> None:
+        if self._record.loader is not None:
+            return
+        try:
+            self._record.loader = self._loaders.rate()
+        except Exception as error:  # the user's dataset, outside the script's own loop
+            self._note(f"The loader could not be timed alone: {type(error).__name__}: {error}")
+
+    def _on_gpu(self, tensor: torch.Tensor) -> bool:
+        return raw_place(tensor) != HOST if self._context.virtual else tensor.is_cuda
+
+    def _note(self, sentence: str) -> None:
+        if sentence not in self._record.notes:
+            self._record.notes.append(sentence)

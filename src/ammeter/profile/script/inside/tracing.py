@@ -1,0 +1,52 @@
+"""Records a torch.profiler trace in which ops carry the script's own lines and module names.
+
+The profiler's `with_stack` would slow the host several times over, and knows only where a function begins.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile, record_function, schedule
+
+from ammeter.base.patching import Patches
+from ammeter.base.sites import UserCode
+from ammeter.base.torch_private.launching import loader_iterator_class
+from ammeter.profile.script.inside.modules import RunningModules
+from ammeter.profile.script.inside.syncs import READS, explicit_syncs
+from ammeter.profile.trace.frames import MODULE_PREFIX
+
+
+def start_tracing(patches: Patches, user: UserCode, warm_up: int, steps: int, path: str) -> profile:
+    """The trace is written to `path` by the last of `warm_up + steps` calls of the result's `step`."""
+
+    @contextmanager
+    def labelled(module: str | None = None) -> Iterator[None]:
+        with ExitStack() as stack:
+            if site := user.site():
+                stack.enter_context(record_function(f"{site.file}({site.line}): call"))
+            if module:
+                stack.enter_context(record_function(MODULE_PREFIX + module))
+            yield
+
+    def with_line(original: Any, *args: Any, **kwargs: Any) -> Any:
+        with labelled():
+            return original(*args, **kwargs)
+
+    RunningModules().follow(patches, labelled)
+    for method in (*READS, "cpu", "backward"):
+        patches.wrap(torch.Tensor, method, with_line)
+    for owner, _ in explicit_syncs():
+        patches.wrap(owner, "synchronize", with_line)
+    patches.wrap(loader_iterator_class(), "__next__", with_line)
+    wanted = {ProfilerActivity.CPU, ProfilerActivity.CUDA}
+    profiler: profile = patches.enter_context(
+        profile(
+            activities=wanted & torch.profiler.supported_activities(),
+            schedule=schedule(wait=0, warmup=warm_up, active=steps, repeat=1),
+            on_trace_ready=lambda finished: finished.export_chrome_trace(path),
+            record_shapes=True,
+        )
+    )
+    return profiler

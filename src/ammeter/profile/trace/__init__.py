@@ -1,0 +1,1 @@
+"""Turns a torch.profiler trace into a workload."""
