@@ -1,4 +1,4 @@
-"""A GPU's matrix products and convolutions: inputs in its format, sums in float32, one rounding at the end."""
+"""A GPU's matrix products and convolutions: inputs in its format, sums in float32, one last rounding."""
 
 import os
 from collections.abc import Callable, Iterator

@@ -31,11 +31,9 @@ class CallMode(TorchFunctionMode):
             tensor.type_as: transfers.type_as,
             tensor.pin_memory: transfers.pin_memory,
             tensor.is_pinned: lambda func, args, kwargs: is_pinned(args[0]),
-            tensor.record_stream: lambda func, args, kwargs: None,
             tensor.numpy: refusals.to_numpy,
             tensor.__array__: refusals.to_numpy,
             torch.device: _device,
-            torch.as_tensor: self._as_tensor,
             cuda_hooks.parse_to: transfers.parse_to,
             cuda_hooks.pack_padded_sequence: _pack_sequence,
             cuda_hooks.pad_packed_sequence: _lengths_on_host,
@@ -73,10 +71,6 @@ class CallMode(TorchFunctionMode):
         if torch.is_autocast_enabled("cuda"):
             return call_extension(op, args, kwargs)
         return op(*args, **kwargs)
-
-    def _as_tensor(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        named = dict(zip(("data", "dtype", "device"), args, strict=False)) | kwargs
-        return self.transfers.create(func, (named.pop("data"),), named)
 
 
 def _device(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""`torch.cuda`'s memory figures: the bytes of the tensors on each virtual GPU, with no allocator's overhead."""
+"""`torch.cuda`'s memory figures: the bytes of the tensors on each virtual GPU, with no overhead."""
 
 from collections import defaultdict
 from typing import Any

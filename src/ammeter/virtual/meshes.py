@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.distributed.tensor as distributed_tensors
 from torch.distributed.device_mesh import DeviceMesh
 
 from ammeter.base.patching import Patches
 from ammeter.base.torch_private import gloo_hooks
-from ammeter.virtual.places import CURRENT_GPU, thread, token, token_place
+from ammeter.virtual.places import CURRENT_GPU, HOST, place_of, thread, token, token_place
 from ammeter.virtual.transfers import move
 
 
@@ -16,6 +17,19 @@ def install(patches: Patches) -> None:
     patches.wrap(DeviceMesh, "__init__", _start_mesh)
     gloo_hooks.default_fsdp_mesh_on(patches, "cuda")
     gloo_hooks.route_fsdp(patches, _device_of_mesh, _move)
+    patches.wrap(distributed_tensors.DTensor, "from_local", _onto_mesh)
+    patches.wrap(distributed_tensors, "distribute_tensor", _onto_mesh)
+
+
+def _onto_mesh(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """torch moves a tensor to its mesh's device only if their types differ, and here both are "cpu"."""
+    mesh = args[1] if len(args) > 1 else kwargs.get("device_mesh")
+    if args and mesh is not None and mesh.device_type is CURRENT_GPU and place_of(args[0]) == HOST:
+        moved = _move(args[0], token(thread.current_device))
+        if original.__name__ == "distribute_tensor" and args[0].is_leaf:  # it takes only leaves
+            moved = moved.detach().requires_grad_(args[0].requires_grad)
+        args = (moved, *args[1:])
+    return original(*args, **kwargs)
 
 
 def _start_mesh(

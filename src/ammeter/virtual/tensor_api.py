@@ -27,6 +27,8 @@ def install(patches: Patches, machine: Machine) -> None:
     patches.set(torch.Tensor, "is_cuda", property(_is_cuda))
     patches.set(torch.Tensor, "is_cpu", property(_is_cpu))
     patches.set(torch.Tensor, "get_device", _get_device)
+    patches.set(torch.Tensor, "record_stream", lambda tensor, stream: None)
+    cuda_hooks.compare_recomputed_tensors_as_they_are(patches)
     cuda_hooks.around_repr(patches, _with_device)
     for name in _TYPE_NAMES:
         patches.set(torch.cuda, f"{name}Tensor", _tensor_type(machine, f"{name}Tensor"))

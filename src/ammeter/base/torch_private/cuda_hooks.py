@@ -43,6 +43,20 @@ def allow_capturable_optimizers(patches: Patches) -> None:
         patches.wrap(module, "_get_capturable_supported_devices", lambda f, *a, **k: [*f(*a, **k), "cpu"])
 
 
+def compare_recomputed_tensors_as_they_are(patches: Patches) -> None:
+    """Checkpointing notes a tensor's device inside a call, where it is "cpu", and compares it outside one."""
+    checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
+    describe = checks["default"]
+
+    def describe_truly(tensor: torch.Tensor) -> Any:
+        with torch._C.DisableTorchFunction():
+            return describe(tensor)
+
+    patches.set(
+        torch.utils.checkpoint, "_allowed_determinism_checks_to_fns", {**checks, "default": describe_truly}
+    )
+
+
 def around_repr(patches: Patches, around: Callable[..., str]) -> None:
     patches.wrap(torch._tensor_str, "_str", around)
 
