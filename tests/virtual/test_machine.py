@@ -74,6 +74,12 @@ def test_cuda_graphs_are_declined(virtual):
         torch.cuda.CUDAGraph()
 
 
+def test_classes_can_still_be_used_in_annotations(virtual):
+    cuda = torch.cuda
+    assert isinstance(cuda.Event(), cuda.CUDAGraph | cuda.Stream | cuda.StreamContext | cuda.Event | None)
+    assert isinstance(torch.Generator(), cuda.FloatTensor | torch.Stream | torch.Event | torch.Generator)
+
+
 def test_an_operator_with_only_a_cuda_kernel_is_declined(virtual):
     with torch.library._scoped_library("ammeter_test", "DEF") as library:
         library.define("fused(Tensor x) -> Tensor")

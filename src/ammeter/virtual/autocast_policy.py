@@ -6,7 +6,7 @@ LOW_PRECISION = """
     conv_transpose1d conv_transpose2d.input conv_transpose3d.input convolution cudnn_convolution
     cudnn_convolution_transpose einsum gru_cell linalg_multi_dot linalg_vecdot linear lstm_cell matmul mm mv
     prelu rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention
-""".split()  # noqa: SIM905
+""".split()
 
 # On CUDA these go to `_cudnn_rnn`, which autocast casts for, and which has no CPU kernel.
 RECURRENT = [
@@ -23,13 +23,13 @@ FLOAT32 = """
     rms_norm rsqrt sinh smooth_l1_loss soft_margin_loss softplus tan triplet_margin_loss upsample_bicubic2d
     upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
     upsample_trilinear3d
-""".split()  # noqa: SIM905
+""".split()
 
 # Their `dtype` argument defaults to float32.
 FLOAT32_RESULT = """
     cumprod cumsum linalg_matrix_norm linalg_matrix_norm.str_ord linalg_vector_norm log_softmax.int prod
     prod.dim_int softmax.int sum sum.dim_IntList
-""".split()  # noqa: SIM905
+""".split()
 
 # The same, through the overload that has a `dtype`; with the defaults that the first one has.
 FLOAT32_OVERLOAD = {
@@ -39,7 +39,7 @@ FLOAT32_OVERLOAD = {
 
 WIDEST = """
     addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot
-""".split()  # noqa: SIM905
+""".split()
 
 REFUSED = {
     "binary_cross_entropy": (

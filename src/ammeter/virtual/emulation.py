@@ -39,7 +39,7 @@ def defers_to_subclass(types: Any) -> bool:
 
 class _EmulationMode(TorchDispatchMode):
     def __init__(self, arithmetic: Arithmetic) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._arithmetic = arithmetic
         self._plans: dict[Operator, tuple[Product | None, bool]] = {}
 

@@ -26,8 +26,8 @@ def install(patches: Patches, machine: Machine) -> None:
     patches.wrap(torch, "compile", compile_eagerly)
     patches.enter_context(torch.compiler.set_stance("force_eager"))
     cuda_hooks.claim_cuda_is_initialized(patches, _decline("the CUDA driver itself"))
-    for name in ("CUDAGraph", "graph", "make_graphed_callables"):
-        patches.set(torch.cuda, name, _decline("CUDA graphs"))
+    patches.set(torch.cuda.CUDAGraph, "__new__", staticmethod(_decline("CUDA graphs")))
+    patches.set(torch.cuda, "make_graphed_callables", _decline("CUDA graphs"))
     patches.set(torch.cuda, "cudart", _decline("the CUDA runtime library"))
     _decline_custom_kernels(patches)
     _once_imported(patches, "torch.distributed.fsdp", partial(_decline_first_fsdp, patches))

@@ -49,7 +49,7 @@ def _plan(op: Operator) -> _Plan:
 
 class OperatorMode(EagerDispatchMode):
     def __init__(self, machine: Machine, randomness: Randomness) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._gpu = machine.gpu
         self._arithmetic = Arithmetic(machine.gpu, machine.exact)
         self._randomness = randomness

@@ -21,7 +21,7 @@ _STRICT_CALLS = frozenset(
     multi_head_attention_forward mv nll_loss rnn_relu rnn_tanh scaled_dot_product_attention scatter
     scatter_add smooth_l1_loss stack vstack
     and iadd iand idiv imul ior isub itruediv or radd rmul rsub truediv xor
-    """.split()  # noqa: SIM905
+    """.split()
 )
 _ELEMENTWISE_LOSSES = ("mse_loss", "smooth_l1_loss", "huber_loss")
 _SAME_DEVICE = "Expected all tensors to be on the same device, but "

@@ -3,8 +3,6 @@
 import itertools
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -58,7 +56,7 @@ def stream_api(machine: Machine) -> dict[str, Any]:
             self._entered: list[Any] = []
 
         def __enter__(self) -> "Stream":
-            self._entered.append(stream(self))
+            self._entered.append(StreamContext(self))
             self._entered[-1].__enter__()
             return self
 
@@ -100,14 +98,16 @@ def stream_api(machine: Machine) -> dict[str, Any]:
             current.streams[stream.device_index] = stream
             thread.current_device = stream.device_index
 
-    @contextmanager
-    def stream(stream: Stream | None) -> Iterator[None]:
-        before = dict(current.streams), thread.current_device
-        set_stream(stream)
-        try:
-            yield
-        finally:
-            current.streams, thread.current_device = before
+    class StreamContext:
+        def __init__(self, stream: Stream | None) -> None:
+            self.stream = stream
+
+        def __enter__(self) -> None:
+            self._before = dict(current.streams), thread.current_device
+            set_stream(self.stream)
+
+        def __exit__(self, *error: object) -> None:
+            current.streams, thread.current_device = self._before
 
     def with_device(kind: Any) -> Any:
         """`torch.Stream` and `torch.Event` take the device first, and default to the accelerator."""
@@ -128,8 +128,8 @@ def stream_api(machine: Machine) -> dict[str, Any]:
     return {
         "Stream": Stream,
         "Event": Event,
-        "StreamContext": stream,
-        "stream": stream,
+        "StreamContext": StreamContext,
+        "stream": StreamContext,
         "set_stream": set_stream,
         "current_stream": current_stream,
         "default_stream": lambda device=None: defaults[machine.index(device)],
