@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+BatchNorm = nn.modules.batchnorm._BatchNorm
+
 
 def unscale_and_check(gradients: list[Tensor], found_inf: Tensor, inverse_scale: Tensor) -> None:
     torch._amp_foreach_non_finite_check_and_unscale_(gradients, found_inf, inverse_scale)

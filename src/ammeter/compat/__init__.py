@@ -1,0 +1,1 @@
+"""Other libraries' removed APIs, on top of the training library."""

@@ -1,0 +1,18 @@
+"""The parts of NVIDIA Apex that old training scripts import, on today's torch and with nothing to compile.
+
+`import ammeter.compat.apex` makes a later `import apex` find them. It does not import torch.
+"""
+
+import sys
+from typing import Any
+
+from ammeter.compat.apex import importing
+from ammeter.compat.apex.importing import supply
+
+__all__ = ["supply"]
+
+sys.meta_path.insert(0, importing.ApexFinder())
+
+
+def __getattr__(name: str) -> Any:
+    return importing.part_of_apex(__name__, name)
