@@ -51,9 +51,9 @@ def death(record: Record, code: int | None, site: Site | None) -> Ending:
 
 def _cause(records: Sequence[Record], interrupted: bool, time_limit: float | None) -> Ending:
     """The ending that explains the others."""
-    ended = sorted((record for record in records if record.ending), key=lambda record: record.ended_at)
+    ended = sorted(records, key=lambda record: record.ended_at)
     own = [record.ending for record in ended if record.ending and not record.asked]
-    asked = [record for record in ended if record.asked]
+    asked = [record for record in records if record.asked]
     faults = [ending for ending in own if not ending.ok]
     stops = [ending for ending in own if ending.kind == "stopped"]
     for ending in faults:
@@ -74,7 +74,9 @@ def _cause(records: Sequence[Record], interrupted: bool, time_limit: float | Non
     parents = {record.parent for record in records}
     working = [r.ending for r in asked if r.ending and (r.steps or r.pid not in parents)]
     if working and all(ending.kind == "hung" for ending in working):
-        return working[0]
+        places = [f"rank {e.rank} is at {Site(e.file, e.line or 0)}" for e in working[1:] if e.file]
+        others = f" Meanwhile {', '.join(places)}." if places and working[0].rank is not None else ""
+        return replace(working[0], message=working[0].message + others)
     where = next((ending for ending in working if ending.kind == "stopped"), Ending("stopped", ""))
     return replace(where, message=f"Stopped at the time limit of {time_limit:g} s.", rank=None)
 

@@ -65,9 +65,8 @@ def _finding(finding: Finding, width: int) -> Iterator[Text]:
 
 def _unexercised(verdict: Verdict, width: int) -> Iterator[Text]:
     if verdict.unexercised and verdict.seen.steps:
-        yield from _paragraph("Rules that had no chance to fire:", width, indent=0, style="dim")
-        for lack, rules in wording.unexercised_groups(verdict).items():
-            yield from _paragraph(f"{lack.rstrip('.')}: {', '.join(rules)}", width, "- ", style="dim")
+        rules = ", ".join(sorted(verdict.unexercised))
+        yield from _paragraph(f"This run gave these rules no chance to fire: {rules}.", width, "- ", style="dim")
 
 
 def _failures(verdict: Verdict, width: int) -> Iterator[Text]:

@@ -5,13 +5,13 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from ammeter.base.patching import Patches
+from ammeter.compat.apex import supply
 from ammeter.hardware.gpus import DEFAULT_GPU, GPUS, Gpu, find_gpu
 from ammeter.launch.job import Job
 
@@ -68,16 +68,12 @@ class Equipment:
             self._notes = patches.enter_context(imitation).notes
         elif watched:
             compile_eagerly(patches, self._notes)
-        self._apex = None  # TEMP
-        with suppress(ImportError):  # TEMP
-            from ammeter.compat.apex import supply  # TEMP
-
-            self._apex = patches.enter_context(supply())
+        self._apex = patches.enter_context(supply())
 
     @property
     def notes(self) -> list[str]:
         """Where the run so far has differed from a plain one."""
-        return [*self._notes, *([_APEX] if self._apex and self._apex.used else [])]
+        return [*self._notes, *([_APEX] if self._apex.used else [])]
 
 
 def compile_eagerly(patches: Patches, notes: list[str]) -> None:

@@ -15,22 +15,30 @@ Around = Callable[[ModuleType], AbstractContextManager[object]]
 class ImportWatcher:
     def __init__(self, patches: Patches) -> None:
         self._watched: dict[str, Around] = {}
+        self._preludes: dict[str, Callable[[], object]] = {}
         sys.meta_path.insert(0, self)
         patches.callback(sys.meta_path.remove, self)
 
     def around(self, name: str, context: Around) -> None:
-        """Run the module's body inside `context(module)`."""
+        """Run the module's body inside `context(module)`. `package.*` stands for all that it holds."""
         self._watched[name] = context
+
+    def before(self, name: str, prelude: Callable[[], object]) -> None:
+        """Call this once, before the module is looked for."""
+        self._preludes[name] = prelude
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self._watched:
+        if prelude := self._preludes.pop(name, None):
+            prelude()
+        context = self._watched.get(name) or self._watched.get(name.partition(".")[0] + ".*")
+        if context is None and prelude is None:
             return None
         for finder in sys.meta_path:
             if finder is not self and (spec := finder.find_spec(name, path, target)):
-                if spec.loader is not None:
-                    spec.loader = _Loader(spec.loader, self._watched[name])  # type: ignore[assignment]
+                if context is not None and spec.loader is not None:
+                    spec.loader = _Loader(spec.loader, context)  # type: ignore[assignment]
                 return spec
         return None
 

@@ -8,6 +8,7 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from types import ModuleType, TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -53,12 +54,35 @@ class _Process(ABC):
         self._equipment: Equipment | None = None
         self._imports = ImportWatcher(self._patches)
         self._imports.around("torch", self._importing_torch)
+        self._imports.around("ammeter.*", self._importing_ammeter)
+        self._imports.before("apex", lambda: import_module("torch"))  # which is when Apex is supplied
+        self._own_imports = 0
+        self._torch_is_new = False
         self._patches.wrap(sys, "excepthook", self._uncaught)
         atexit.register(self._at_exit)  # the first to register runs last
 
     @contextmanager
     def _importing_torch(self, _: ModuleType) -> Iterator[None]:
         yield
+        self._torch_is_new = True
+        self._set_up_if_due()
+
+    @contextmanager
+    def _importing_ammeter(self, _: ModuleType) -> Iterator[None]:
+        """A script may reach torch through `ammeter.train`, which the set-up must not find half loaded."""
+        self._own_imports += 1
+        try:
+            yield
+        finally:
+            self._own_imports -= 1
+        self._set_up_if_due()
+
+    def _set_up_if_due(self) -> None:
+        if self._torch_is_new and not self._own_imports:
+            self._torch_is_new = False
+            self._set_up()
+
+    def _set_up(self) -> None:
         self._equip()
 
     def _equip(self) -> "Equipment":
@@ -115,28 +139,37 @@ class _Supervised(_Process):
             self._attendant.start()
 
     @contextmanager
-    def _importing_torch(self, _: ModuleType) -> Iterator[None]:
-        if not self._attendant.here:  # a bare fork, or a loader's worker
-            yield
-            self._equip()
-            return
-        record = self._attendant.record
-        record.loading = True
-        self._attendant.start()
-        self._attendant.post()
+    def _loading(self) -> Iterator[None]:
+        """Time that the limit does not count."""
+        attendant = self._attendant
+        before, attendant.record.loading = attendant.record.loading, True
+        if attendant.here:
+            attendant.start()
+        attendant.post()
         try:
             yield
-            try:
+        finally:
+            attendant.record.loading = before
+            attendant.post()
+
+    @contextmanager
+    def _importing_torch(self, module: ModuleType) -> Iterator[None]:
+        with self._loading(), super()._importing_torch(module):
+            yield
+
+    def _set_up(self) -> None:
+        if not self._attendant.here:  # a bare fork, or a loader's worker
+            self._equip()
+            return
+        try:
+            with self._loading():
                 equipment = self._equip()
                 self._follow_ranks()
                 self._watch(equipment)
-            except UsageError as error:
-                self._attendant.halt(self._attendant.ending_at("failed", str(error), None), error)
-            except Exception as fault:
-                self._attendant.halt(self._attendant.own_fault(fault), fault)
-        finally:
-            record.loading = False
-            self._attendant.post()
+        except UsageError as error:
+            self._attendant.halt(self._attendant.ending_at("failed", str(error), None), error)
+        except Exception as fault:
+            self._attendant.halt(self._attendant.own_fault(fault), fault)
 
     def _watch(self, equipment: "Equipment") -> None:
         from ammeter.launch.inside.pacing import Pace

@@ -17,11 +17,7 @@ from ammeter.base.torch_private.launching import default_store, replace_index_ba
 from ammeter.launch.inside.attendant import Attendant
 from ammeter.launch.inside.cutting import Cut, batches_to_keep
 from ammeter.launch.job import CUT_BATCHES, LONG_LOADER, Limits
-
-try:  # TEMP
-    from ammeter.observe.shortened import note_shortened
-except ImportError:
-    note_shortened = lambda *a: None  # noqa
+from ammeter.observe.shortened import note_shortened
 
 # A stream of unknown length may be a job's only loop, with its evaluation some hundred steps in.
 _LONG_STREAM = 500

@@ -35,7 +35,9 @@ class Files:
 
     def _folder_of(self, descriptor: int) -> str:
         path, status = self._folders.get(descriptor, ("", None))
-        if status is not None and os.path.samestat(status, real.fstat(descriptor)):
+        if not stat.S_ISDIR((now := real.fstat(descriptor)).st_mode):
+            raise refusal(errno.ENOTDIR)
+        if status is not None and os.path.samestat(status, now):
             return path
         return self._layers.visible(real.readlink(f"/proc/self/fd/{descriptor}"))
 
@@ -198,7 +200,10 @@ class Files:
         if self._layers.is_plain(folder):
             with suppress(OSError):  # the way there may lead through the overlay
                 if os.path.samestat(real.stat("." if path is None else path), real.stat(folder)):
-                    return real.scandir(path)
+                    with real.scandir(path) as entries:
+                        # A link may lead to something that has changed.
+                        found = [_linked(entry, folder) if entry.is_symlink() else entry for entry in entries]
+                    return _Listing(iter(found))
         prefix = "" if isinstance(path, int) else "." if path is None else os.fsdecode(path)
         names = self._layers.names(folder)
         return _Listing(
@@ -231,7 +236,7 @@ class _Entry:
     def _is(self, kind: Callable[[int], bool], follow: bool) -> bool:
         try:
             return kind(self.stat(follow_symlinks=follow).st_mode)
-        except OSError:
+        except FileNotFoundError:
             return False
 
     def is_dir(self, *, follow_symlinks: bool = True) -> bool:
@@ -250,14 +255,18 @@ class _Entry:
         return self.stat(follow_symlinks=False).st_ino
 
 
+def _linked(entry: "os.DirEntry[Any]", folder: str) -> _Entry:
+    return _Entry(entry.name, entry.path, os.path.join(folder, os.fsdecode(entry.name)))
+
+
 class _Listing:
-    def __init__(self, entries: Iterator[_Entry]) -> None:
+    def __init__(self, entries: Iterator[Any]) -> None:
         self._entries = entries
 
     def __iter__(self) -> "_Listing":
         return self
 
-    def __next__(self) -> _Entry:
+    def __next__(self) -> Any:
         return next(self._entries)
 
     def __enter__(self) -> "_Listing":

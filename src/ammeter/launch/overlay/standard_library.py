@@ -101,7 +101,7 @@ def _file_io(files: Files) -> type:
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, original) if cls is FileIO else super().__instancecheck__(instance)
 
-    class FileIO(io.FileIO, metaclass=StandsForTheOriginal):
+    class FileIO(io.FileIO, metaclass=StandsForTheOriginal):  # type: ignore[metaclass]
         def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
             super().__init__(file, mode, closefd, opener or functools.partial(files.open, mode=0o666))
 

@@ -1,0 +1,60 @@
+"""Which of several endings is the job's, and when a job is started again."""
+
+import pytest
+
+from ammeter.launch.check import _adapting
+from ammeter.launch.job import Job, Limits
+from ammeter.launch.outcome import conclude
+from ammeter.launch.records import Ending, Record
+
+LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer"
+
+
+def outcome(*endings, time_limit=None, **fields):
+    records = [
+        Record(rank + 10, 1, True, rank, ending=Ending(kind, message, "/t.py", rank + 1, rank), ended_at=rank)
+        for rank, (kind, message) in enumerate(endings)
+    ]
+    for record in records:
+        vars(record).update(fields)
+    return conclude(records, seconds=10, interrupted=False, time_limit=time_limit)
+
+
+@pytest.mark.parametrize(
+    ("endings", "cause"),
+    [
+        ([("crashed", LOST), ("crashed", "KeyError")], "KeyError"),
+        ([("crashed", LOST), ("stopped", "Stopped after 3 epochs.")], "Stopped after 3 epochs."),
+        ([("stopped", "Another rank has stopped."), ("crashed", "KeyError")], "KeyError"),
+        ([("finished", ""), ("crashed", LOST)], LOST),
+        ([("crashed", "KeyError"), ("failed", "ammeter failed")], "ammeter failed"),
+    ],
+)
+def test_the_cause_is_told_from_its_effects(endings, cause):
+    assert outcome(*endings).ending.message == cause
+
+
+def test_a_job_hangs_only_if_every_rank_does():
+    hung, busy = ("hung", "It hung."), ("stopped", "")
+    assert outcome(hung, busy, asked=True, time_limit=9).ending.kind == "stopped"
+    assert outcome(hung, hung, asked=True, time_limit=9).ending.message.endswith("rank 1 is at t.py:2.")
+
+
+def test_ranks_stopped_for_no_known_reason_did_not_finish():
+    assert not outcome(("stopped", ""), asked=True).ending.ok
+
+
+def test_a_cap_that_breaks_the_script_is_taken_off_again():
+    tried = []
+    outcomes = [
+        outcome(("stopped", "heavy"), retry={"cut_above": 11, "batch_cap": 4}),
+        outcome(("crashed", "shape '[256, -1]' is invalid"), capped=True),
+        outcome(("finished", "")),
+    ]
+
+    def run(job):
+        tried.append((job.limits.cut_above, job.limits.batch_cap))
+        return outcomes.pop(0)
+
+    last = _adapting(Job("t.py", limits=Limits(adapt=True)), run, lambda _: None)
+    assert (tried, last.ending.kind, last.seconds) == ([(64, None), (11, 4), (11, None)], "finished", 30)

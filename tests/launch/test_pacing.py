@@ -1,0 +1,204 @@
+"""Cuts and stops, on real loaders and optimizers in this process."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+
+from ammeter.base.errors import StopRun
+from ammeter.base.patching import Patches
+from ammeter.base.sites import UserCode
+from ammeter.launch.inside import pacing
+from ammeter.launch.inside.attendant import Attendant
+from ammeter.launch.job import Job, Limits, Orders
+
+
+class Unwinding(Attendant):
+    """Raises where the real one waits to be killed."""
+
+    def halt(self, ending, error):
+        raise error
+
+
+@contextmanager
+def paced(**limits):
+    job, user = Job("train.py", limits=replace(Limits(budget_seconds=None), **limits)), UserCode()
+    attendant = Unwinding(Orders(job, [], "."), ".", user, root=True)
+    pace = pacing.Pace(job.limits, attendant, user, on_cpu=True)
+    with Patches() as patches:
+        pace.cut_loaders(patches)
+        pace.follow(patches)
+        yield pace, attendant.record
+
+
+class Stream(IterableDataset):
+    def __init__(self, length):
+        self.length = length
+
+    def __iter__(self):
+        return iter(range(self.length))
+
+
+class SizedStream(Stream):
+    def __len__(self):
+        return self.length
+
+
+@pytest.fixture
+def step():
+    return torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.1).step
+
+
+def sizes(loader):
+    return [len(batch) for batch in loader]
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options", "expected"),
+    [
+        (range(512), {}, [8] * 64),
+        (range(513), {}, [8] * 10 + [1]),
+        (range(8000), {"shuffle": True}, [8] * 11),
+        (range(8003), {"drop_last": True}, [8] * 11),
+        (range(8003), {"num_workers": 1, "persistent_workers": True}, [8] * 10 + [3]),
+        (SizedStream(8003), {}, [8] * 10 + [3]),
+        (SizedStream(8003), {"drop_last": True, "num_workers": 1}, [8] * 11),
+        (SizedStream(20), {}, [8, 8, 4]),
+    ],
+)
+def test_a_long_loader_is_cut_and_keeps_its_last_batch(dataset, options, expected):
+    with paced():
+        loader = DataLoader(dataset, batch_size=8, **options)
+        assert sizes(loader) == sizes(loader) == expected
+        assert len(loader) == len(expected)
+        assert len(loader.dataset) == len(dataset)
+
+
+def test_the_last_batch_is_the_true_one_with_its_padding():
+    with paced():
+        sampler = DistributedSampler(range(2001), num_replicas=2, rank=1, shuffle=False)
+        loader = DataLoader(range(2001), batch_size=3, sampler=sampler)
+        assert list(loader)[-1].tolist() == [1999, 0]
+        assert (len(sampler), len(loader.batch_sampler)) == (1001, 334)
+
+
+def test_other_ways_of_batching_are_cut_too():
+    with paced():
+        assert [int(item) for item in DataLoader(range(100), batch_size=None)] == [*range(10), 99]
+        buckets = [list(range(1 + n % 3)) for n in range(100)]
+        assert sizes(DataLoader(range(3), batch_sampler=buckets)) == [1, 2, 3] * 3 + [1, 1]
+        assert len(sizes(DataLoader(Stream(10**9)))) == 500
+        assert len(sizes(DataLoader(Stream(300)))) == 300
+
+
+def test_a_cut_draws_the_same_batches_as_the_whole_loader():
+    def draw():
+        torch.manual_seed(0)
+        return [batch.tolist() for batch in DataLoader(range(1003), batch_size=4, shuffle=True)], torch.rand(
+            1
+        )
+
+    whole, after = draw()
+    with paced():
+        assert draw() == (whole[:10] + whole[-1:], after)
+
+
+@pytest.mark.parametrize("kind", [range, SizedStream])
+@pytest.mark.parametrize(("samples", "expected"), [(96, [4, 4, 4]), (94, [4, 4, 2]), (65, [4, 4, 1])])
+def test_a_cap_keeps_the_number_of_batches_and_the_short_one(kind, samples, expected):
+    with paced(batch_cap=4):
+        assert sizes(DataLoader(kind(samples), batch_size=32)) == expected
+
+
+def test_no_limits_change_nothing(step):
+    with paced(**vars(Limits.none())) as (_, record):
+        for _ in range(5):
+            for _ in DataLoader(range(70)):
+                step()
+    assert (record.steps, record.epochs, record.notes) == (350, 5, [])
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_a_job_with_a_cut_loader_stops_as_its_fourth_epoch_starts(step, fresh):
+    evaluations = 0
+    with paced() as (_, record), pytest.raises(StopRun, match="after 3 epochs"):
+        loader, validation = DataLoader(range(1000)), DataLoader(range(1000))
+        for _ in range(90):
+            for _ in DataLoader(range(1000)) if fresh else loader:
+                step()
+            evaluations += len(list(validation))
+    assert (record.steps, evaluations) == (33, 33)
+
+
+def test_loaders_read_side_by_side_make_one_epoch(step):
+    with paced() as (_, record), pytest.raises(StopRun):
+        labelled, unlabelled = DataLoader(range(1000)), DataLoader(range(3))
+        for _ in range(90):
+            for _ in labelled:
+                step()
+                next(iter(unlabelled))
+                step()
+    assert (record.steps, record.epochs) == (66, 3)
+
+
+def test_one_batch_from_a_new_iterator_is_no_epoch(step):
+    with paced() as (_, record), pytest.raises(StopRun):
+        loader = DataLoader(range(1000))
+        for _ in range(1000):
+            batches = iter(loader)
+            next(batches)
+            step()
+    assert record.steps == 33
+
+
+def test_small_jobs_run_to_their_end_and_others_to_an_epochs_start(step):
+    def train(epochs):
+        loader = DataLoader(range(12))
+        for _ in range(epochs):
+            for _ in loader:
+                step()
+
+    with paced() as (_, record):
+        train(30)
+    assert record.steps == 360
+    with paced(budget_steps=50) as (_, record), pytest.raises(StopRun, match="after 5 epochs"):
+        train(30)
+    with paced(budget_seconds=1e-9) as (_, record), pytest.raises(StopRun, match="after 3 epochs"):
+        train(30)
+
+
+def test_skipped_steps_count_towards_the_limit_once():
+    weight = torch.zeros(1, requires_grad=True)
+    optimizer, scaler = torch.optim.SGD([weight], lr=0.1), torch.amp.GradScaler("cpu")
+    done = 0
+    with paced(steps=6), pytest.raises(StopRun, match="limit of 6 steps"):
+        for factor in [float("inf"), 1.0] * 10:
+            optimizer.zero_grad()
+            scaler.scale(weight.sum() * factor).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            done += 1
+    assert done == 6
+
+
+@pytest.mark.parametrize(("cost", "cap"), [(0.5, None), (2.0, 16), (1000.0, 4)])
+def test_a_slow_job_asks_for_limits_that_fit(monkeypatch, cost, cap):
+    now = [0.0]
+    monkeypatch.setattr(pacing, "_work_clock", lambda: lambda: now[0])
+    with paced(adapt=True) as (_, record), pytest.raises(StopRun, match="too heavy"):
+        for _ in DataLoader(range(64 * 60), batch_size=64):
+            now[0] += cost
+    assert record.retry == {"cut_above": 11, "batch_cap": cap}
+
+
+def test_only_crashes_that_the_cut_caused_are_excused():
+    with paced() as (pace, record):
+        pace.excuse(StopIteration())
+        assert len(list(DataLoader(range(1003), batch_size=8))) == 11
+        pace.excuse(ValueError("Tried to step 83 times. The number of total steps is 11"))
+        for error in (StopIteration(), ValueError("inconsistent numbers of samples: [1003, 83]")):
+            with pytest.raises(StopRun):
+                pace.excuse(error)
+    assert record.retry == {"cut_above": None}

@@ -1,0 +1,79 @@
+"""Long and heavy jobs, end to end."""
+
+from tests.launch.running import check, faults, line_of, with_model
+
+
+def test_ninety_epochs_over_a_million_samples_show_their_evaluation(tmp_path, capfd):
+    report = check(
+        tmp_path,
+        with_model("""
+        x, y = torch.randn(1_000_003, 4), torch.randint(2, (1_000_003,))
+        train = DataLoader(TensorDataset(x, y), batch_size=64, shuffle=True, num_workers=1)
+        validation = DataLoader(TensorDataset(x[:50_001], y[:50_001]), batch_size=64)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, epochs=90, steps_per_epoch=len(train))
+        try:
+            for epoch in range(90):
+                for inputs, labels in train:
+                    optimizer.zero_grad()
+                    torch.nn.functional.cross_entropy(model(inputs.cuda()), labels.cuda()).backward()
+                    optimizer.step()
+                    schedule.step()
+                total = 0.0
+                with torch.no_grad():
+                    for inputs, labels in validation:
+                        total += (model(inputs.cuda()).argmax(1) == labels.cuda()).float().mean().item()
+                print("accuracy", total / len(validation))
+        except BaseException:
+            print("the handler ran")
+        """),
+    )
+    script = tmp_path / "train.py"
+    ((rule, line),) = faults(report)
+    assert rule == "mean-of-means" and line in (line_of(script, "total +="), line_of(script, "accuracy"))
+    assert report["seen"] == {"steps": 33, "skipped_steps": 0, "epochs": 3, "evaluation_batches": 33}
+    assert report["ending"]["message"] == "Stopped after 3 epochs."
+    printed = "".join(capfd.readouterr())
+    assert "cut from 15,626 batches to 11" in printed
+    assert "the handler ran" not in printed and "Traceback" not in printed
+
+
+def test_a_script_that_counts_on_its_loaders_length_gets_it_whole(tmp_path):
+    report = check(
+        tmp_path,
+        with_model("""
+        batches = iter(DataLoader(torch.randn(800, 4), batch_size=8))
+        for step in range(40):
+            optimizer.zero_grad()
+            model(next(batches).cuda()).square().mean().backward()
+            optimizer.step()
+        """),
+    )
+    assert (report["exit_code"], report["seen"]["steps"], report["ending"]["kind"]) == (0, 40, "finished")
+
+
+def test_huge_batches_are_capped(tmp_path):
+    report = check(
+        tmp_path,
+        with_model("""
+        for images in DataLoader(torch.ones(1, 200_000).expand(5000, -1), batch_size=128):
+            assert len(images) <= 4
+            optimizer.zero_grad()
+            model(images.cuda()[:, :4]).square().mean().backward()
+            optimizer.step()
+        """),
+    )
+    assert (report["exit_code"], report["seen"]["steps"]) == (0, 11)
+    assert "Batches were capped at 4 samples." in report["notes"]
+
+
+def test_an_endless_job_is_stopped_at_the_time_limit(tmp_path):
+    source = with_model("""
+        while True:
+            optimizer.zero_grad()
+            model(torch.randn(8, 4).cuda()).square().mean().backward()
+            optimizer.step()
+            time.sleep(0.05)
+        """)
+    report = check(tmp_path, source, "--full", "--time-limit", 5)
+    assert (report["exit_code"], report["ending"]["message"]) == (0, "Stopped at the time limit of 5 s.")
+    assert any("--time-limit 20" in note for note in report["notes"])
