@@ -10,6 +10,7 @@ from torch import nn
 from ammeter.base.errors import CannotImitate, UsageError
 from ammeter.hardware.gpus import find_gpu
 from ammeter.virtual.device import virtual_gpu
+from ammeter.virtual.limits import cannot_imitate
 
 pytestmark = pytest.mark.cuda_build
 
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.cuda_build
 def test_the_script_is_told_of_the_gpu_that_was_asked_for():
     with virtual_gpu(find_gpu("t4"), count=3):
         assert torch.cuda.is_available() and torch.accelerator.is_available()
+        assert torch.version.cuda and torch.backends.cudnn.version() and torch.cuda.nccl.version()
         assert torch.cuda.device_count() == torch.accelerator.device_count() == 3
         assert (
             torch.accelerator.current_accelerator().type == "cuda" and torch.get_device_module() is torch.cuda
@@ -107,6 +109,14 @@ def test_a_triton_kernel_is_declined(virtual):
         softmax_kernel[(1,)](torch.ones(1).cuda())
 
 
+def test_compiled_code_that_wants_a_real_gpu_is_told_from_an_ordinary_crash():
+    assert cannot_imitate(RuntimeError("fwd\nq must be on CUDA\nframe #0")).endswith(
+        "says: q must be on CUDA"
+    )
+    assert cannot_imitate(RuntimeError("Expected all tensors to be on the same device")) is None
+    assert cannot_imitate(AssertionError("x must be a CUDA tensor")) is None
+
+
 def members():
     owners = [module for name, module in sys.modules.items() if name.partition(".")[0] == "torch"]
     owners += [torch.Tensor, torch.UntypedStorage, torch.cuda.device, nn.DataParallel, threading.Thread]
@@ -128,6 +138,7 @@ def test_torch_is_left_as_it_was_found_even_after_an_error():
     after = members()
     assert [key for key in before if after[key] is not before[key]] == []
     assert is_available() == was_available and kept.device == torch.ones(1).device == torch.device("cpu")
+    assert torch.Tensor(2).shape == nn.Parameter(kept[0]).shape == (2,)
     assert not torch.overrides.has_torch_function([kept]) and torch._C._len_torch_dispatch_stack() == 0
     with torch.autocast("cpu"):
         assert (kept @ kept).dtype == torch.bfloat16

@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention.flex_attention import flex_attention
 from torch.utils.data import DataLoader, TensorDataset
 
 pytestmark = pytest.mark.cuda_build
@@ -38,6 +39,35 @@ def under_default_device(make):
 def in_device_block(make):
     with torch.device("cuda"):
         return make()
+
+
+def under_default_type(make):
+    torch.set_default_tensor_type(torch.cuda.FloatTensor)
+    try:
+        return make()
+    finally:
+        torch.set_default_tensor_type(torch.FloatTensor)
+
+
+def script_saved_and_loaded(module, device):
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(module), file)
+    file.seek(0)
+    return torch.jit.load(file, map_location=device)
+
+
+def scripted_factory(device: torch.device):
+    return torch.ones(2, device=device)
+
+
+def flex_gradient():
+    heads = gpu(1, 1, 16, 16).requires_grad_()
+    flex_attention(heads, heads, heads, lambda score, b, h, i, j: score + (i - j)).sum().backward()
+    return heads.grad
+
+
+class Subclass(torch.Tensor):
+    pass
 
 
 def packed(enforce_sorted=False):
@@ -87,6 +117,13 @@ ON_THE_GPU = {
     "packed": lambda: nn.utils.rnn.pad_packed_sequence(nn.LSTM(4, 2).cuda()(packed())[0])[0],
     "generator": lambda: torch.randn(2, device="cuda", generator=torch.Generator("cuda").manual_seed(1)),
     "CPU index": lambda: gpu(3)[torch.tensor([True, False, True])],
+    "subclass": lambda: Subclass(gpu(2)),
+    "DLPack": lambda: torch.from_dlpack(gpu(2)),
+    "scripted factory": lambda: torch.jit.script(scripted_factory)(GPU),
+    "script loaded": lambda: script_saved_and_loaded(nn.Linear(2, 2), GPU).weight,
+    "default type": lambda: under_default_type(lambda: torch.Tensor([1]) + torch.ones(1)),
+    "condition": lambda: torch.cond(gpu(1)[0] > 0, torch.sin, torch.cos, (gpu(2),)),
+    "flex attention": flex_gradient,
     "scripted": lambda: torch.jit.script(nn.Linear(2, 2).cuda())(gpu(2)),
 }
 ON_THE_CPU = {
@@ -96,6 +133,8 @@ ON_THE_CPU = {
     "type class": lambda: gpu(2).type(torch.LongTensor),
     "like, moved": lambda: torch.zeros_like(gpu(2), device="cpu"),
     "tensor of scalars": lambda: torch.tensor([gpu(1)[0], gpu(1)[0]]),
+    "range of a GPU scalar": lambda: torch.arange(gpu(1)[0] + 2),
+    "sized by a GPU scalar": lambda: F.one_hot(torch.arange(2), torch.tensor(3).cuda()),
     "copied into": lambda: torch.zeros(2).copy_(gpu(2)),
     "module": lambda: nn.Linear(2, 2).cuda().to(torch.device("cpu")).weight,
     "load, mapped": lambda: saved_and_loaded(gpu(2), map_location="cpu"),

@@ -32,6 +32,11 @@ def attention(backend, dtype):
         return F.scaled_dot_product_attention(*[gpu(1, 2, 8, 16).to(dtype)] * 3)
 
 
+def efficient_layer():
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        return nn.TransformerEncoderLayer(16, 2, 8).cuda()(gpu(2, 3, 16))
+
+
 def gradient(call, x):
     return torch.autograd.grad(call(x.requires_grad_()).float().sum(), x)[0]
 
@@ -93,6 +98,7 @@ ALLOWED = {
     ),
     "spectral norm": lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(2, 2).cuda())(gpu(2)),
     "efficient attention": lambda: attention(SDPBackend.EFFICIENT_ATTENTION, torch.float32),
+    "efficient attention in a layer": efficient_layer,
     "half 3-D pooling": lambda: gradient(lambda x: F.avg_pool3d(x, 2), gpu(1, 1, 2, 2, 2).half()),
     "half antialiasing": lambda: gradient(
         lambda x: F.interpolate(x, 2, mode="bilinear", antialias=True), gpu(1, 1, 4, 4).half()

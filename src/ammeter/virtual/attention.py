@@ -18,5 +18,12 @@ def attend(machine: Machine, func: Any, args: Any, kwargs: dict[str, Any]) -> An
         in_16_bits = query.element_size() == 2 or torch.is_autocast_enabled("cuda")
         if not (flags.flash_sdp_enabled() and in_16_bits and machine.gpu.capability >= (8, 0)):
             raise RuntimeError("No available kernel. Aborting execution.")
+    return attend_inside(func, args, kwargs)
+
+
+def attend_inside(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call something that may compute attention, with a kernel on hand that the CPU has."""
+    if torch.backends.cuda.math_sdp_enabled():
+        return func(*args, **kwargs)
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
         return func(*args, **kwargs)

@@ -4,9 +4,11 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import torch
+import torch.cuda.nccl
 
 from ammeter.base.patching import Patches
 from ammeter.base.torch_private import cuda_hooks
@@ -59,6 +61,9 @@ def install(patches: Patches, machine: Machine, randomness: Randomness) -> None:
     _answer(patches, torch.backends.cuda, "is_built", script=True, torch_itself=False)
     _answer(patches, cuda_hooks.cudnn_module, "is_available", script=True, torch_itself=False)
     _answer(patches, cuda_hooks.cudnn_module, "version", script=91000, torch_itself=None)
+    patches.set(torch.cuda.nccl, "version", lambda: (2, 27, 5))
+    if torch.version.cuda is None:
+        _claim_cuda_version(patches)
     patches.set(torch, "get_device_module", _device_module(torch.get_device_module))
 
     accelerator = {
@@ -99,6 +104,16 @@ def _answer(patches: Patches, owner: object, name: str, *, script: object, torch
 
     patches.wrap(owner, name, around)
     patches.callback(is_on.clear)
+
+
+def _claim_cuda_version(patches: Patches) -> None:
+    class Version(ModuleType):
+        @property
+        def cuda(self) -> str | None:
+            return None if called_by_torch() else "12.8"
+
+    patches.callback(setattr, torch.version, "__class__", ModuleType)
+    torch.version.__class__ = Version
 
 
 def _device_module(original: Callable[..., Any]) -> Callable[..., Any]:

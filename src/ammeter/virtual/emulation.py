@@ -38,6 +38,8 @@ def defers_to_subclass(types: Any) -> bool:
 
 
 class _EmulationMode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, arithmetic: Arithmetic) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._arithmetic = arithmetic
@@ -48,6 +50,8 @@ class _EmulationMode(TorchDispatchMode):
         if types and defers_to_subclass(types):
             return NotImplemented
         if op not in self._plans:
+            if interception.is_higher_order(op):
+                return op(*args, **kwargs)
             self._plans[op] = product_of(op), interception.is_composite(op)
         product, is_composite = self._plans[op]
         if is_composite:

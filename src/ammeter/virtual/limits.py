@@ -1,6 +1,7 @@
 """What the virtual GPU does not do: it runs compiled code eagerly, and declines kernels written for a GPU."""
 
 import importlib.util
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,10 @@ from ammeter.base.patching import Patches
 from ammeter.base.torch_private import cuda_hooks
 from ammeter.virtual.machine import Machine
 
+_WANTS_A_GPU = re.compile(
+    r".*(must be (a CUDA tensor|on CUDA)|is_cuda\(\) to be true|[Nn]ot implemented on (the )?CPU"
+    r"|no NVIDIA driver|not linked with support for cuda|CUDA driver version is insufficient|libcuda\.so).*"
+)
 RAN_EAGERLY = "torch.compile ran eagerly on the virtual GPU, so no compiled code was run."
 
 
@@ -29,8 +34,21 @@ def install(patches: Patches, machine: Machine) -> None:
     patches.set(torch.cuda.CUDAGraph, "__new__", staticmethod(_decline("CUDA graphs")))
     patches.set(torch.cuda, "make_graphed_callables", _decline("CUDA graphs"))
     patches.set(torch.cuda, "cudart", _decline("the CUDA runtime library"))
+    cuda_hooks.replace_copies_between_gpus(patches, _decline("`nn.parallel`'s scatter, replicate or gather"))
+    _once_imported(
+        patches, "torch.nn.attention.flex_attention", partial(cuda_hooks.allow_flex_backward, patches)
+    )
     _decline_custom_kernels(patches)
     _once_imported(patches, "torch.distributed.fsdp", partial(_decline_first_fsdp, patches))
+
+
+def cannot_imitate(error: BaseException) -> str | None:
+    """One sentence, if this error means that compiled code has seen through the virtual GPU."""
+    if isinstance(error, CannotImitate):
+        return str(error)
+    if isinstance(error, RuntimeError | ImportError | OSError) and (found := _WANTS_A_GPU.search(str(error))):
+        return f"The script uses compiled code that needs a real GPU, and says: {found[0].strip()}"
+    return None
 
 
 def _decline(what: str) -> Callable[..., NoReturn]:

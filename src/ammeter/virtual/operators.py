@@ -13,7 +13,17 @@ from ammeter.virtual.arithmetic import Arithmetic, Product, product_of
 from ammeter.virtual.emulation import defers_to_subclass, emulating
 from ammeter.virtual.machine import Machine
 from ammeter.virtual.missing_kernels import is_missing_16_bit_kernel, run_widened
-from ammeter.virtual.places import HOST, UNSURE, place_among, raw_mark, raw_place, tensors_in, thread
+from ammeter.virtual.places import (
+    HOST,
+    UNSURE,
+    mark,
+    place_among,
+    raw_mark,
+    raw_place,
+    tensors_in,
+    thread,
+    token,
+)
 from ammeter.virtual.randomness import Randomness
 
 _Tensor = torch.Tensor
@@ -48,9 +58,11 @@ def _plan(op: Operator) -> _Plan:
 
 
 class OperatorMode(EagerDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, machine: Machine, randomness: Randomness) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._gpu = machine.gpu
+        self._machine = machine
         self._arithmetic = Arithmetic(machine.gpu, machine.exact)
         self._randomness = randomness
         self._plans: dict[int, _Plan] = {}
@@ -59,7 +71,11 @@ class OperatorMode(EagerDispatchMode):
         kwargs = kwargs or {}
         if types and defers_to_subclass(types):
             return NotImplemented
-        plan = self._plans.get(id(op)) or self._plans.setdefault(id(op), _plan(op))
+        plan = self._plans.get(id(op))
+        if plan is None:
+            if interception.is_higher_order(op):
+                return _run_whole(op, args, kwargs)
+            plan = self._plans[id(op)] = _plan(op)
         with no_function_modes():
             if plan.only_aliases:
                 return op(*args, **kwargs)
@@ -67,6 +83,8 @@ class OperatorMode(EagerDispatchMode):
                 with interception.dispatch_mode_on(self):
                     return interception.decompose(op, args, kwargs)
             place = _place_of_work(plan, args, kwargs)
+            if kwargs and getattr(kwargs.get("device"), "type", None) == "cuda":  # from TorchScript or C++
+                place, kwargs = self._machine.index(kwargs["device"]), {**kwargs, "device": token(HOST)}
             if place == HOST:
                 return op(*args, **kwargs)
             result = self._run(plan, place, args, kwargs)
@@ -78,7 +96,7 @@ class OperatorMode(EagerDispatchMode):
         try:
             if plan.product is not None and not emulating.now:
                 if place >= 0:
-                    refusals.check_product(plan.name, args, self._gpu)
+                    refusals.check_product(plan.name, args, self._machine.gpu)
                 return self._arithmetic.run(op, plan.product, args, kwargs)
             if plan.name in sync_batch_norm.KERNELS:
                 return sync_batch_norm.KERNELS[plan.name](*args)
@@ -97,6 +115,15 @@ class OperatorMode(EagerDispatchMode):
             raise
 
 
+def _run_whole(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """An operator that takes functions, such as flex attention, runs with the CPU's own arithmetic."""
+    result = op(*args, **kwargs)
+    if (place := place_among(args, kwargs)) >= 0:
+        for tensor in tensors_in([result]):
+            mark(tensor, place)
+    return result
+
+
 def _place_of_work(plan: _Plan, args: Any, kwargs: dict[str, Any]) -> int:
     places = set()
     for value in (*args, *kwargs.values()) if kwargs else args:
@@ -110,16 +137,19 @@ def _place_of_work(plan: _Plan, args: Any, kwargs: dict[str, Any]) -> int:
     if call is not None and call[3] is not None:
         return call[3]
     if plan.name == "lift_fresh":  # data from Python; outside any call, it is `from_numpy`
-        return HOST if call is None or not _takes_its_device(call[0]) else place_among(call[1], call[2])
+        return HOST if call is None else _place_of_call(*call[:3])
     if not places:  # a factory, inside some call or inside torch's C++
-        return UNSURE if call is None else place_among(call[1], call[2])
+        return UNSURE if call is None else _place_of_call(*call[:3])
     highest = max(places)
     return highest if highest >= 0 else min(places)
 
 
-def _takes_its_device(func: Any) -> bool:
-    """`torch.tensor([a, b])` is on the CPU wherever `a` and `b` are; `x.new_tensor([1])` is beside `x`."""
-    return func not in (torch.tensor, torch.as_tensor, torch.asarray)
+def _place_of_call(func: Any, args: Any, kwargs: dict[str, Any]) -> int:
+    """A tensor that stands for a number says nothing: `torch.arange(lengths.max())` is on the CPU."""
+    if interception.is_factory(func):
+        return HOST
+    tensors = list(tensors_in((*args, *kwargs.values())))
+    return place_among([tensor for tensor in tensors if tensor.ndim] or tensors, {})
 
 
 def _mark_results(plan: _Plan, place: int, result: Any, args: Any, kwargs: dict[str, Any]) -> None:

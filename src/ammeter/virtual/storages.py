@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from ammeter.base.patching import Patches
 from ammeter.base.torch_private import cuda_hooks
 from ammeter.base.torch_private.cuda_hooks import untyped
 from ammeter.virtual.machine import Machine
-from ammeter.virtual.places import HOST, UNSURE, mark_storage, storage_place
+from ammeter.virtual.places import HOST, UNSURE, cuda_device, mark, mark_storage, place_of, storage_place
 from ammeter.virtual.transfers import run_for
 
 
@@ -35,6 +36,17 @@ def install(patches: Patches, machine: Machine) -> None:
     def cuda(storage: Any, device: Any = None, non_blocking: bool = False) -> Any:
         return storage.to(device=torch.device("cuda", machine.index(device)))
 
+    def load_script(
+        original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        place = machine.place(map_location)
+        if place is None or place < 0:
+            return original(f, map_location, *args, **kwargs)
+        return original(f, "cpu", *args, **kwargs).to(cuda_device(place))
+
+    patches.wrap(torch.jit, "load", load_script)
+    patches.wrap(torch, "from_dlpack", _from_dlpack)
+    patches.wrap(torch.utils.dlpack, "from_dlpack", _from_dlpack)
     patches.wrap(torch.serialization, "location_tag", _tag)
     patches.wrap(torch.serialization, "default_restore_location", restore)
     patches.wrap(torch.UntypedStorage, "clone", _clone)
@@ -51,6 +63,14 @@ def install(patches: Patches, machine: Machine) -> None:
 def _placed(storage: Any, place: int) -> Any:
     mark_storage(untyped(storage), place)
     return storage
+
+
+def _from_dlpack(original: Callable[..., torch.Tensor], source: Any, **kwargs: Any) -> torch.Tensor:
+    """On a real machine, another library's array might well have been on the GPU."""
+    tensor = original(source, **kwargs)
+    if isinstance(source, np.ndarray):
+        return tensor
+    return mark(tensor, place_of(source) if isinstance(source, torch.Tensor) else UNSURE)
 
 
 def _tag(original: Callable[[Any], str], storage: Any) -> str:

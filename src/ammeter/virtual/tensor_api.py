@@ -12,13 +12,14 @@ import torch
 
 from ammeter.base.patching import Patches
 from ammeter.base.torch_private import cuda_hooks
-from ammeter.base.torch_private.interception import TensorBase, no_function_modes
+from ammeter.base.torch_private.interception import TensorBase, no_dispatch_modes, no_function_modes
 from ammeter.virtual.callers import sees_a_gpu
 from ammeter.virtual.machine import Machine
 from ammeter.virtual.places import cuda_device, place_of, raw_place, thread, token
 from ammeter.virtual.transfers import move
 
 _TYPE_NAMES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Short", "Int", "Long", "Bool")
+_default_types: list[str] = []  # as given to `set_default_tensor_type`
 _real_device = TensorBase.device.__get__
 
 
@@ -33,6 +34,17 @@ def install(patches: Patches, machine: Machine) -> None:
     for name in _TYPE_NAMES:
         patches.set(torch.cuda, f"{name}Tensor", _tensor_type(machine, f"{name}Tensor"))
     patches.wrap(torch, "set_default_tensor_type", _set_default_tensor_type)
+    patches.callback(_default_types.clear)
+    patches.set(torch.Tensor, "__new__", staticmethod(_construct))
+
+
+def _construct(cls: type, *args: Any, **kwargs: Any) -> Any:
+    """`torch.Tensor(...)`, and its subclasses' constructors, which torch cannot run under a dispatch mode."""
+    if cls is torch.Tensor:
+        made = TensorBase.__new__(cls, *args, **kwargs)
+        return move(made, thread.current_device) if ".cuda." in "".join(_default_types[-1:]) else made
+    with no_dispatch_modes():
+        return TensorBase.__new__(cls, *args, **kwargs)
 
 
 def _device(tensor: torch.Tensor) -> torch.device:
@@ -84,4 +96,5 @@ def _tensor_type(machine: Machine, name: str) -> type:
 def _set_default_tensor_type(original: Callable[[Any], None], kind: Any) -> None:
     name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
     original(name.replace(".cuda", ""))
+    _default_types.append(name)
     torch.set_default_device(cuda_device(thread.current_device) if ".cuda." in name else None)

@@ -57,6 +57,16 @@ def compare_recomputed_tensors_as_they_are(patches: Patches) -> None:
     )
 
 
+def replace_copies_between_gpus(patches: Patches, forward: Callable[..., Any]) -> None:
+    for name in ("Broadcast", "Gather", "Scatter"):
+        patches.set(getattr(torch.nn.parallel._functions, name), "forward", staticmethod(forward))
+
+
+def allow_flex_backward(patches: Patches, flex_attention: Any) -> None:
+    """Only the compiled CPU kernel lacks a backward, and nothing is compiled here."""
+    patches.set(flex_attention, "_validate_device", lambda *tensors: None)
+
+
 def around_repr(patches: Patches, around: Callable[..., str]) -> None:
     patches.wrap(torch._tensor_str, "_str", around)
 

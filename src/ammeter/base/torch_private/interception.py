@@ -20,6 +20,7 @@ Operator: TypeAlias = "torch._ops.OpOverload[Any, Any]"
 OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 TensorBase: Any = torch._C.TensorBase
 
+no_dispatch_modes: Callable[[], Any] = torch._C._DisableTorchDispatch
 no_function_modes: Callable[[], AbstractContextManager[None]] = torch._C.DisableTorchFunction
 function_modes_are_on: Callable[[], bool] = torch._C._is_torch_function_mode_enabled
 
@@ -147,6 +148,15 @@ def has_kernel(op: Operator, key: str) -> bool:
 def is_composite(op: Operator) -> bool:
     """Made of other operators. Such a one reaches a dispatch mode whole only where autograd is off."""
     return has_kernel(op, "CompositeImplicitAutograd") and not has_kernel(op, "CPU")
+
+
+def is_higher_order(op: object) -> bool:
+    return isinstance(op, torch._ops.HigherOrderOperator)
+
+
+def is_factory(func: Any) -> bool:
+    """One of the functions, like `torch.zeros`, whose result is on the default device."""
+    return func in _device_constructors()
 
 
 def decompose(op: Operator, args: Any, kwargs: Any) -> Any:
