@@ -16,6 +16,10 @@ def is_declared(tensor: object) -> bool:
     return id(tensor) in _declared
 
 
+def declared() -> list[object]:
+    return list(_declared.values())
+
+
 def skipped(optimizer: object) -> None:
     """Say that an overflow skipped this optimizer's update, so its `step` was not called."""
     for listener in skip_listeners:

@@ -1,0 +1,1 @@
+"""Turns a run into typed events, and knows where each tensor came from."""

@@ -1,0 +1,132 @@
+"""Sees which of an evaluation's figures the script reports.
+
+A traced number says so itself when it is formatted or compared. `"%.3f" % x`, `float(tensor)` and
+`numpy.mean(list)` leave no trace, so printed numbers are also matched by value against what was computed.
+"""
+
+import builtins
+import logging
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from ammeter.base.sites import Site
+from ammeter.observe.events import BackwardStarted, FigureReported
+from ammeter.observe.provenance import Measured, Origin, Reduced, join
+from ammeter.observe.readouts import Read
+from ammeter.observe.records import Evaluation
+from ammeter.observe.tallies import Tally, TallyTracker, tally_of, total
+from ammeter.observe.traced_numbers import Computed, Shown, is_traced
+from ammeter.observe.tracer import Tracer
+
+_DECIMAL = re.compile(r"(?<![\w.])-?\d+\.\d+(?![\w.]\d|e[-+])")
+_LONGEST_SERIES = 256
+
+
+def _digits(printed: str) -> int:
+    return len(printed.replace(".", "").lstrip("-0"))
+
+
+def prints_as(value: float, printed: str) -> bool:
+    """Whether `value`, or it as a percentage, rounds to the printed number."""
+    tolerance = 0.5001 * 10.0 ** -len(printed.partition(".")[2])
+    number = float(printed)
+    return any(abs(value * unit - number) <= max(tolerance, 1e-6 * abs(number)) for unit in (1, 100))
+
+
+class FigureTracker:
+    def __init__(self, tracer: Tracer, tallies: TallyTracker) -> None:
+        self._tracer, self._tallies = tracer, tallies
+        self._recent: deque[tuple[float, Origin]] = deque(maxlen=32)
+        self._series: dict[tuple[Evaluation, Site | None, float], list[tuple[Tally, Origin]]] = {}
+        tracer.subscribe(Shown, lambda shown: self._report(shown.value, shown.origin))
+        tracer.subscribe(Computed, lambda computed: self._remember(computed.value, computed.origin))
+        tracer.subscribe(Read, self._note_read)
+        tracer.subscribe(BackwardStarted, self._forget)
+        tracer.wrap(builtins, "print", self._print)
+        tracer.wrap(logging.Logger, "handle", self._log)
+
+    def _forget(self, event: BackwardStarted) -> None:
+        self._recent.clear()
+        self._series.clear()
+
+    def _remember(self, value: float, origin: Origin) -> None:
+        if origin.evaluated:
+            self._recent.append((value, origin))
+
+    def _note_read(self, read: Read) -> None:
+        self._remember(read.value, read.origin)
+        tally = tally_of(0.0, read.origin)
+        if tally and len(tally.parts) == 1 and read.origin.evaluated:
+            ((batch, part),) = tally.parts.items()
+            key = (batch.evaluation, self._tracer.site(), part.values_per_row)
+            series = self._series.setdefault(key, [])
+            if len(series) <= _LONGEST_SERIES:
+                series.append((tally, read.origin))
+            if len(self._series) > 32:
+                del self._series[next(iter(self._series))]
+
+    def _report(self, value: float, origin: Origin) -> None:
+        forward = origin.evaluated
+        if forward is None or forward.batch is None or forward.batch.evaluation.in_progress:
+            return
+        self._tallies.report(tally_of(0.0, origin))
+        if measures := origin.all(Measured):
+            self._tracer.emit(
+                FigureReported(
+                    site=self._tracer.site(),
+                    evaluation=forward.batch.evaluation,
+                    value=value,
+                    measured_at=frozenset(measure.site for measure in measures),
+                    reduced=origin.newest(Reduced) is not None,
+                    covers_every_row=all(measure.covers_every_row for measure in measures),
+                )
+            )
+
+    def _print(self, original: Callable[..., None], /, *values: Any, **options: Any) -> None:
+        original(*values, **options)
+        if self._recent:
+            words = [str(v) for v in values if isinstance(v, str | float) and not is_traced(v)]
+            self._tracer.look(self._match, " ".join(words))
+
+    def _log(self, original: Callable[..., None], logger: logging.Logger, record: logging.LogRecord) -> None:
+        original(logger, record)
+        if self._recent:
+            with suppress(Exception):  # logging reports a bad format itself
+                self._tracer.look(self._match, record.getMessage())
+
+    def _match(self, text: str) -> None:
+        numbers = _DECIMAL.findall(text[:4096])
+        for printed in (number for number in numbers if _digits(number) >= 2):
+            known = next((pair for pair in reversed(self._recent) if prints_as(pair[0], printed)), None)
+            if known:
+                self._report(*known)
+        precise = [number for number in numbers if _digits(number) >= 3]
+        for (evaluation, site, _), series in self._series.items():
+            if len(series) == evaluation.batches <= _LONGEST_SERIES:
+                for value, origin in self._averages(evaluation, site, series):
+                    if any(prints_as(value, printed) for printed in precise):
+                        self._report(value, origin)
+                        break
+
+    def _averages(
+        self, evaluation: Evaluation, site: Site | None, series: list[tuple[Tally, Origin]]
+    ) -> Iterator[tuple[float, Origin]]:
+        """The right average of per-batch reads first, so that a tie is never held against the script."""
+        origin = Origin()
+        means = []
+        for tally, read in series:
+            origin.marks = join(origin.marks, read.marks)
+            ((batch, part),) = tally.parts.items()
+            if not part.weight:
+                return
+            means.append((batch.rows, tally.times(1 / part.weight)))
+        weighted = total((mean.times(rows / evaluation.samples) for rows, mean in means), site)
+        plain = total((mean.times(1 / len(means)) for _, mean in means), site)
+        followed = self._tallies.combined is not None and self._tallies.combined.evaluation is evaluation
+        for tally in (weighted,) if followed else (weighted, plain):
+            averaged = Origin(origin.marks)
+            averaged.tallies = {0: tally}
+            yield sum(part.contribution for part in tally.parts.values()), averaged

@@ -1,0 +1,149 @@
+"""Sees each pass over a DataLoader, and which part of its dataset this rank is given."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet, finalize
+
+import torch.distributed as dist
+from torch.utils import data
+
+from ammeter.base.sites import Site
+from ammeter.base.torch_private.observing import LoaderIterator
+from ammeter.observe.events import BackwardStarted, PassEnded, PassStarted
+from ammeter.observe.records import LoaderPass, Shard
+from ammeter.observe.shortened import full_length
+from ammeter.observe.tracer import Tracer
+
+_COMPARED_INDICES = 4096
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+class LoaderTracker:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self.length_was_asked = False
+        self._sites: WeakKeyDictionary[Any, Site | None] = WeakKeyDictionary()
+        self._passes: WeakKeyDictionary[Any, LoaderPass] = WeakKeyDictionary()  # by iterator
+        self._latest: WeakKeyDictionary[Any, LoaderPass] = WeakKeyDictionary()  # by loader
+        self._trained_on: WeakSet[Any] = WeakSet()
+        tracer.wrap(data.DataLoader, "__init__", self._construct)
+        tracer.wrap(data.DistributedSampler, "__init__", self._construct)
+        tracer.wrap(data.DataLoader, "__len__", self._length)
+        tracer.wrap(data.DataLoader, "__iter__", self._iterate)
+        tracer.wrap(LoaderIterator, "__next__", self._next)
+        tracer.subscribe(BackwardStarted, self._note_training)
+
+    def _construct(self, original: Callable[..., None], made: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(made, *args, **kwargs)
+        self._tracer.look(self._sites.__setitem__, made, self._tracer.site())
+
+    def _length(self, original: Callable[..., int], loader: Any) -> int:
+        self.length_was_asked = True
+        return original(loader)
+
+    def _iterate(self, original: Callable[..., Any], loader: Any) -> Any:
+        iterator = original(loader)
+        source = self._tracer.look(self._start, loader)
+        if source is None:
+            return iterator
+        if not isinstance(iterator, LoaderIterator):
+            return self._follow(iterator, source)
+        self._passes[iterator] = source
+        if not loader.persistent_workers:
+            finalize(iterator, setattr, source, "ended", True)  # the script may break out of its loop
+        return iterator
+
+    def _start(self, loader: Any) -> LoaderPass:
+        site = self._sites.get(loader) or self._tracer.site()
+        asked = self.length_was_asked
+        length = None if isinstance(loader.dataset, data.IterableDataset) else _length_of(loader)
+        self.length_was_asked = asked
+        in_order = isinstance(_sampler_of(loader), data.SequentialSampler)
+        source = LoaderPass(site, length, full_length(loader), in_order)
+        if world_size() > 1:
+            source.shard = self._shard(loader, site)
+        if previous := self._latest.get(loader):
+            previous.ended = True
+            if previous.trained:
+                self._trained_on.add(loader)
+        self._latest[loader] = source
+        self._tracer.emit(PassStarted(self._tracer.site(), source, loader in self._trained_on))
+        return source
+
+    def _next(self, original: Callable[..., Any], iterator: Any) -> Any:
+        source = self._passes.get(iterator)
+        if source is None:
+            return original(iterator)
+        try:
+            batch = original(iterator)
+        except StopIteration:
+            self._end(source)
+            raise
+        source.batches += 1
+        self._tracer.source = source
+        return batch
+
+    def _follow(self, iterator: Iterator[Any], source: LoaderPass) -> Iterator[Any]:
+        for batch in iterator:
+            source.batches += 1
+            self._tracer.source = source
+            yield batch
+        self._end(source)
+
+    def _end(self, source: LoaderPass) -> None:
+        if not source.ended:
+            source.ended = True
+            self._tracer.emit(PassEnded(self._tracer.site(), source))
+
+    def _note_training(self, event: BackwardStarted) -> None:
+        for forward in event.backward.forwards:
+            if forward.source and forward.step == self._tracer.steps:
+                forward.source.trained = True
+
+    def _shard(self, loader: Any, site: Site | None) -> Shard | None:
+        sampler, dataset, ranks = _sampler_of(loader), loader.dataset, world_size()
+        total = _length_of(dataset)
+        if total is None:
+            return None
+        surplus, shuffled = 0, False
+        indices: Sequence[int]
+        if isinstance(sampler, data.DistributedSampler):
+            if sampler.num_replicas == 1:
+                return None
+            site, ranks = self._sites.get(sampler, site), sampler.num_replicas
+            # A subclass may draw from a shared generator, which iterating it here would disturb.
+            if type(sampler).__iter__ is not data.DistributedSampler.__iter__:
+                return Shard(site, len(sampler), total, ranks, 0, False, 0, (), id(dataset))
+            indices = list(sampler)
+            surplus, shuffled = sampler.total_size - total, sampler.shuffle
+        else:
+            chosen = sampler.indices if isinstance(sampler, data.SubsetRandomSampler) else sampler
+            if isinstance(chosen, list | range) or hasattr(chosen, "tolist"):
+                indices = [int(index) for index in chosen if not isinstance(index, list | tuple)]
+            elif isinstance(dataset, data.Subset) and _length_of(sampler) == total:
+                indices, total = range(total), _length_of(dataset.dataset) or total
+            else:
+                return None
+            if not total // ranks <= len(indices) <= math.ceil(total / ranks):
+                return None
+        order = hash(tuple(indices))
+        identity = id(dataset)
+        while isinstance(dataset, data.Subset):
+            indices, dataset = [int(dataset.indices[index]) for index in indices], dataset.dataset
+        low = tuple(index for index in indices if index < _COMPARED_INDICES)
+        return Shard(site, len(indices), total, ranks, surplus, shuffled, order, low, identity)
+
+
+def _sampler_of(loader: Any) -> Any:
+    return getattr(loader.batch_sampler, "sampler", loader.sampler)
+
+
+def _length_of(sized: Any) -> int | None:
+    try:
+        return len(sized)
+    except (TypeError, NotImplementedError):
+        return None

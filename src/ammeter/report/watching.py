@@ -1,0 +1,69 @@
+"""`ammeter.watch()`: the rules, inside a notebook or a test."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ammeter.base.errors import UsageError
+from ammeter.base.sites import UserCode
+from ammeter.launch.settings import load_settings
+from ammeter.launch.silencing import silence
+from ammeter.report.check_html import verdict_html
+from ammeter.report.check_text import verdict_text
+from ammeter.rules.catalog import RULES
+from ammeter.rules.findings import Finding, Seen, Verdict
+from ammeter.rules.merging import merge
+from ammeter.rules.session import Session
+
+
+class Report:
+    """What the rules have found so far. It is complete once the `with` block has ended."""
+
+    def __init__(self, session: Session, ignore: tuple[str, ...]) -> None:
+        self._session, self._ignore = session, ignore
+        self._final: Verdict | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._final or silence(merge([self._session.snapshot()]), self._ignore)[0]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self.verdict.findings)
+
+    @property
+    def seen(self) -> Seen:
+        return self.verdict.seen
+
+    def __repr__(self) -> str:
+        return verdict_text(self.verdict)
+
+    def _repr_html_(self) -> str:
+        return verdict_html(self.verdict)
+
+
+@contextmanager
+def watch(*, ignore: Iterable[str] = ()) -> Iterator[Report]:
+    """Apply the rules to the code in the block, on whatever device it uses, and leave torch as it was.
+
+    Nothing is shortened or write-protected. Rules that compare ranks need `ammeter check`.
+    """
+    ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
+    if unknown := [name for name in ignored if name not in RULES]:
+        raise UsageError(f"unknown rule {unknown[0]!r}; `ammeter explain` lists the rules")
+    ignored += tuple(load_settings(Path.cwd()).ignore)
+    with Session(UserCode(), lockstep=False) as session:
+        report = Report(session, ignored)
+        try:
+            yield report
+        except BaseException as error:
+            session.end(error)
+            raise
+        else:
+            session.end(None)
+        finally:
+            report._final = report.verdict
+    if report._final.failures:
+        raise RuntimeError(
+            f"ammeter failed while watching, so it may have missed faults: {report._final.failures[0]}"
+        )

@@ -1,0 +1,1 @@
+"""One file per rule. A new file here is a new rule."""

@@ -1,0 +1,112 @@
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ammeter.base.sites import Site
+from ammeter.observe.events import BackwardStarted, Collective, FigureReported, ForwardRan
+from ammeter.observe.records import Evaluation, Shard
+from ammeter.rules.rule import Claim, Rule, on, site_from
+
+
+@dataclass
+class _Sharded:
+    evaluation: Evaluation
+    shard: Shard
+    is_shortened: bool
+    reported: bool = False
+    handled: bool = False
+
+
+class PaddedEvaluation(Rule):
+    """A `DistributedSampler` repeats or drops samples to even out the ranks, and a figure counts exactly what it gave.
+
+    It stays quiet when the script masks or cuts off the repeats, or evaluates the dropped samples afterwards.
+    A shortened loader may hide such handling, so there the finding is a note.
+    """
+
+    name = "padded-evaluation"
+    severity = "warning"
+    summary = "The sampler's repeated or dropped samples count towards an evaluation figure."
+    why = (
+        "Some samples count twice or not at all, so the figure is slightly wrong and changes with the "
+        "number of GPUs."
+    )
+    fix = (
+        "Shard without padding, with `sampler=range(rank, len(dataset), world_size)` or "
+        "`ammeter.EvalSampler(dataset)`, and reduce sums and counts."
+    )
+    wrong = "loader = DataLoader(test_set, sampler=DistributedSampler(test_set, shuffle=False))"
+    right = "loader = DataLoader(test_set, sampler=range(rank, len(test_set), world_size))"
+    needs = "no evaluation used a sharded loader"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sharded: dict[Site | None, _Sharded] = {}
+        self._current: _Sharded | None = None
+
+    @on(ForwardRan)
+    def ran(self, event: ForwardRan) -> None:
+        batch = event.forward.batch
+        if batch is None or (event.forward.with_grad and event.forward.training):
+            return
+        evaluation, current = batch.evaluation, self._current
+        source = evaluation.source
+        if current and evaluation is not current.evaluation and evaluation.step == current.evaluation.step:
+            current.handled |= evaluation.samples == -current.shard.surplus
+        if source and source.shard:
+            self.exercised = True
+            if source.shard.surplus:
+                self._current = self._sharded.setdefault(
+                    source.shard.site, _Sharded(evaluation, source.shard, source.full_length is not None)
+                )
+
+    @on(FigureReported)
+    def reported(self, event: FigureReported) -> None:
+        for sharded in self._sharded.values():
+            if sharded.evaluation is event.evaluation and event.reduced:
+                sharded.reported = True
+                sharded.handled |= not event.covers_every_row
+
+    @on(Collective)
+    def communicated(self, event: Collective) -> None:
+        if self._current and event.combines and not event.in_backward:
+            self._current.handled |= not event.covers_every_row
+            # Figures that went through float() or int() come back untraced.
+            self._current.reported |= event.name in ("all_reduce", "reduce") and event.carries in (
+                "figures",
+                "unknown",
+            )
+
+    @on(BackwardStarted)
+    def backward(self, event: BackwardStarted) -> None:
+        self._current = None
+
+    def share(self) -> Any:
+        return [
+            {
+                "site": site,
+                "reported": sharded.reported,
+                "handled": sharded.handled
+                or (not sharded.is_shortened and sharded.evaluation.samples != sharded.shard.samples),
+                "shortened": sharded.is_shortened,
+                "samples": sharded.shard.dataset_samples,
+                "surplus": sharded.shard.surplus,
+            }
+            for site, sharded in self._sharded.items()
+        ]
+
+    @classmethod
+    def compare(cls, shares: Mapping[int, Any]) -> Iterator[Claim]:
+        entries = [entry for share in shares.values() for entry in share]
+        handled = {site_from(entry["site"]) for entry in entries if entry["handled"]}
+        for entry in entries:
+            if entry["reported"] and site_from(entry["site"]) not in handled:
+                surplus, samples = entry["surplus"], entry["samples"]
+                yield cls.claim(
+                    site_from(entry["site"]),
+                    f"This sampler gives the ranks {samples + surplus:,} samples in all from a set "
+                    f"of {samples:,}: {abs(surplus)} "
+                    f"{'counted twice' if surplus > 0 else 'left out'} in the reduced figure.",
+                    severity="note" if entry["shortened"] else None,
+                    ranks=shares,
+                )

@@ -1,0 +1,131 @@
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ammeter.base.sites import Site
+from ammeter.observe.events import BackwardStarted, Collective, FigureReported, ForwardRan
+from ammeter.observe.records import Evaluation
+from ammeter.rules.rule import Claim, Rule, on, site_from
+
+
+@dataclass
+class _Window:
+    """What happened between one backward pass and the next."""
+
+    figures: list[FigureReported] = field(default_factory=list)
+    has_opaque_exchange: bool = False
+    has_evaluated: bool = False
+
+
+class RankLocalMetric(Rule):
+    """A figure measured on one rank's part of the evaluation data is printed, logged or compared, and never reduced.
+
+    It stays quiet when one rank evaluates all the data, when every rank evaluates the same data, for training
+    figures, and for a local figure that is reduced as well.
+    """
+
+    name = "rank-local-metric"
+    severity = "error"
+    summary = "An evaluation figure from one rank's shard is reported or picks the checkpoint, never reduced."
+    why = (
+        "The figure covers a fraction of the data, changes with the number of GPUs, and may pick the "
+        "wrong checkpoint."
+    )
+    fix = (
+        "`all_reduce` the sums and the counts, then divide. `ammeter.metrics` with "
+        "`ammeter.EvalSampler` gives the exact figure on every rank."
+    )
+    wrong = "accuracy = correct / seen"
+    right = """
+        counts = torch.tensor([correct, seen], device=device)
+        dist.all_reduce(counts)
+        accuracy = (counts[0] / counts[1]).item()
+    """
+    needs = "no figure was reported from an evaluation on several ranks"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._window = _Window()
+        self._local: dict[frozenset[Site | None], FigureReported] = {}
+        self._reduced: set[Site | None] = set()
+        self._evaluations: list[Evaluation] = []
+        self._is_distributed = False
+
+    @on(ForwardRan)
+    def ran(self, event: ForwardRan) -> None:
+        batch = event.forward.batch
+        if batch and not (event.forward.with_grad and event.forward.training):
+            self._window.has_evaluated = True
+            if len(self._evaluations) < 16 and batch.evaluation not in self._evaluations:
+                self._evaluations.append(batch.evaluation)
+
+    @on(Collective)
+    def communicated(self, event: Collective) -> None:
+        self._is_distributed = True
+        if event.combines and not event.in_backward:
+            self._reduced |= event.measured_at
+            self._window.has_opaque_exchange |= self._window.has_evaluated and not event.measured_at
+
+    @on(FigureReported)
+    def reported(self, event: FigureReported) -> None:
+        self.exercised |= self._is_distributed
+        if not event.reduced and len(self._window.figures) < 32:
+            self._window.figures.append(event)
+
+    @on(BackwardStarted)
+    def backward(self, event: BackwardStarted) -> None:
+        window, self._window = self._window, _Window()
+        for figure in () if window.has_opaque_exchange else window.figures:
+            self._local.setdefault(figure.measured_at, figure)
+
+    def share(self) -> Any:
+        # The last window is open, and in a run that was cut short its reduction might still have come.
+        last = self._window.figures if self.finished and not self._window.has_opaque_exchange else []
+        figures = [f for f in (*self._local.values(), *last) if f.measured_at.isdisjoint(self._reduced)]
+        return {
+            "figures": [self._describe(figure) for figure in figures],
+            "evaluations": [[e.site, e.step, e.samples, e.checksum] for e in self._evaluations],
+        }
+
+    @staticmethod
+    def _describe(figure: FigureReported) -> dict[str, Any]:
+        evaluation, source = figure.evaluation, figure.evaluation.source
+        shard = source.shard if source else None
+        return {
+            "site": min(filter(None, figure.measured_at), default=figure.site),
+            "shown_at": figure.site,
+            "value": figure.value,
+            "evaluation": [evaluation.site, evaluation.step],
+            "samples": shard.samples if shard else evaluation.samples,
+            "of": shard.dataset_samples if shard else None,
+            "in_order": source is None or (source.in_order and source.full_length is None),
+        }
+
+    @classmethod
+    def compare(cls, shares: Mapping[int, Any]) -> Iterator[Claim]:
+        for rank, share in shares.items():
+            for figure in share["figures"]:
+                whole = figure["of"] or (figure["in_order"] and _total_if_split(shares, figure["evaluation"]))
+                if whole:
+                    yield cls.claim(
+                        site_from(figure["site"]),
+                        f"Rank {rank} saw {figure['samples']:,} of the {whole:,} samples, and used "
+                        f"its own figure of {figure['value']:.4g} with no reduction over the ranks.",
+                        related=[(site_from(figure["shown_at"]), "the figure is used here")],
+                        ranks=[rank],
+                        explains=("padded-evaluation",),
+                    )
+
+
+def _total_if_split(shares: Mapping[int, Any], evaluation: list[Any]) -> int | None:
+    """The ranks' samples added up, if each rank keeps evaluating its own fixed data on this line."""
+    site, step = site_from(evaluation[0]), evaluation[1]
+    total, checksums = 0, set()
+    for share in shares.values():
+        here = [entry for entry in share["evaluations"] if site_from(entry[0]) == site]
+        same_step = [entry for entry in here if entry[1] == step]
+        if not same_step or not any(entry[1] != step and entry[3] == same_step[0][3] for entry in here):
+            return None
+        total += same_step[0][2]
+        checksums.add(same_step[0][3])
+    return total if len(checksums) == len(shares) else None

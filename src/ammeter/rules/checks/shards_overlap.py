@@ -1,0 +1,59 @@
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from itertools import combinations
+from typing import Any
+
+from ammeter.observe.events import BackwardStarted
+from ammeter.observe.records import Shard
+from ammeter.rules.rule import Claim, Rule, on, site_from
+
+
+class ShardsOverlap(Rule):
+    """In the first epoch, ranks that each train on a share of one dataset have samples in common.
+
+    The few samples that a `DistributedSampler` repeats as padding are allowed for. Only dataset indices
+    under 4096 are compared.
+    """
+
+    name = "shards-overlap"
+    severity = "warning"
+    summary = "Ranks shuffle with different seeds, so their shards overlap and samples are missed."
+    why = (
+        "Each rank cuts its share from a different shuffle, so in every epoch some samples are used "
+        "twice and others not at all."
+    )
+    fix = (
+        "Give every rank's `DistributedSampler` the same `seed` and epoch, and split the dataset with "
+        "the same seed on every rank."
+    )
+    wrong = "sampler = DistributedSampler(dataset, seed=seed + rank)"
+    right = "sampler = DistributedSampler(dataset, seed=seed)"
+    needs = "no sharded loader was trained on"
+
+    _shard: Shard | None = None
+
+    @on(BackwardStarted)
+    def backward(self, event: BackwardStarted) -> None:
+        source = event.backward.source
+        if self._shard is None and source and source.trained and source.shard and source.shard.low_indices:
+            self.exercised, self._shard = True, source.shard
+
+    def share(self) -> Any:
+        return self._shard and asdict(self._shard)
+
+    @classmethod
+    def compare(cls, shares: Mapping[int, Any]) -> Iterator[Claim]:
+        for first, second in combinations(shares, 2):
+            ours, theirs = shares[first], shares[second]
+            if (ours["site"], ours["dataset_samples"]) != (theirs["site"], theirs["dataset_samples"]):
+                continue
+            indices = set(ours["low_indices"])
+            common = len(indices & set(theirs["low_indices"]))
+            # Identical shards belong to a split model, or to same-data-on-ranks.
+            if max(ours["surplus"], 0) < common < len(indices):
+                yield cls.claim(
+                    site_from(ours["site"]),
+                    f"In the first epoch, {common:,} of {len(indices):,} samples compared from rank "
+                    f"{first}'s shard were in rank {second}'s as well.",
+                    ranks=[first, second],
+                )
