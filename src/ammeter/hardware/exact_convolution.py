@@ -122,7 +122,7 @@ class _Filter:
             (length - 1) * step + 1 for length, step in zip(narrow.shape[2:], self.stride, strict=True)
         ]
         spaced = narrow.new_zeros(*narrow.shape[:2], *lengths)
-        spaced[(..., *(slice(None, None, step) for step in self.stride))] = narrow
+        spaced[tuple(slice(None, None, step) for step in (1, 1, *self.stride))] = narrow
         margins = [
             (span - 1 - pad, wanted + pad - length)
             for span, pad, wanted, length in zip(self.spans, self.padding, size, lengths, strict=True)
@@ -156,7 +156,7 @@ class _Filter:
             zip(self.spans, stride, self.dilation, strict=True), start=1
         ):
             windows = windows.unfold(axis, span, step)[..., ::gap]
-        return windows.movedim(image.ndim - 1, -1).unflatten(-1, (len(self.weight), -1)).movedim(-2, 0)
+        return torch.unflatten(windows.movedim(image.ndim - 1, -1), -1, (len(self.weight), -1)).movedim(-2, 0)
 
     def _unfold(self, windows: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor]]:
         """A few samples at a time, as [groups, samples * stops, taps * channels]."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -40,7 +40,7 @@ def tensor_core_mm(
     multiply = partial(
         exact_matmul, gpu=find_gpu(gpu), format=find_format(format), accumulator=find_format(accumulator)
     )
-    return cast(torch.Tensor, _Product.apply(a, b, c, multiply))
+    return _product(a, b, c, multiply)
 
 
 class _Product(torch.autograd.Function):
@@ -61,8 +61,11 @@ class _Product(torch.autograd.Function):
         a, b = ctx.saved_tensors
         for_a, for_b, for_c, _ = ctx.needs_input_grad
         return (
-            _Product.apply(grad, b.T, None, ctx.multiply) if for_a else None,
-            _Product.apply(a.T, grad, None, ctx.multiply) if for_b else None,
+            _product(grad, b.T, None, ctx.multiply) if for_a else None,
+            _product(a.T, grad, None, ctx.multiply) if for_b else None,
             grad if for_c else None,
             None,
         )
+
+
+_product: Callable[..., torch.Tensor] = _Product.apply

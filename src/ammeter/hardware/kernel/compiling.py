@@ -1,17 +1,24 @@
 """How the kernel's functions are compiled."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_compile: Any = partial(numba.njit, nogil=True, error_model="numpy")
 
 
 def helper(function: Function) -> Function:
     """A function that only compiled code calls."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
+
+
+def compiled_from_llvm(generator: Callable[..., Any]) -> Any:
+    """A helper whose instructions `generator` writes. Its callers leave out the typing context."""
+    return intrinsic(generator)
 
 
 def entry_point(signature: Any) -> Callable[[Function], Function]:
@@ -19,8 +26,8 @@ def entry_point(signature: Any) -> Callable[[Function], Function]:
 
     def compile_once(function: Function) -> Function:
         try:
-            return cast(Function, numba.njit(signature, cache=True, **_OPTIONS)(function))
+            return cast(Function, _compile(signature, cache=True)(function))
         except (RuntimeError, OSError):  # no folder can hold the cache
-            return cast(Function, numba.njit(signature, **_OPTIONS)(function))
+            return cast(Function, _compile(signature)(function))
 
     return compile_once

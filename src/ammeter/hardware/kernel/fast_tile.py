@@ -12,8 +12,8 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
+from ammeter.hardware.kernel.compiling import compiled_from_llvm
 from ammeter.hardware.kernel.lanes import HAS_AVX512, WIDTH, Lanes, Variable
 
 ROWS = 4 if HAS_AVX512 else 2
@@ -35,7 +35,7 @@ _UNROLL = 4  # divides every block length
 _SAFE_BLOCK = 8  # with more products than this, their sum and the accumulator may exceed an int32
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@compiled_from_llvm
 def fast_tile(
     typing_context: Any,
     a: Any,
