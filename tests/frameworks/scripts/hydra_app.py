@@ -18,9 +18,10 @@ def main(config):
         rows = torch.randn(16, 4, device="cuda")
         with torch.autocast("cuda"):
             scores, labels = model(rows), (rows[:, 0] > 0).long()
-            loss = F.cross_entropy(
-                scores.softmax(1) if config.mistake else scores, labels
-            )  # double-activation
+            if config.mistake:
+                loss = F.cross_entropy(scores.softmax(1), labels)  # double-activation
+            else:
+                loss = F.cross_entropy(scores, labels)
         optimizer.zero_grad()
         scaler.scale(loss).backward()
         scaler.step(optimizer)
