@@ -106,7 +106,7 @@ class Checkpoints:
     def _write(self, contents: dict[str, Any]) -> bool:
         if not self._owns_latest and self._latest.exists():
             raise UsageError(
-                f"{self._latest} is from an earlier run: go on from it with resume() or epochs(), "
+                f"{self._latest} is from an earlier run: call resume() or epochs() to go on, "
                 "or use another folder"
             )
         # The best goes first: a job killed between the two repeats this stretch, and loses neither.

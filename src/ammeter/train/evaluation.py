@@ -47,17 +47,22 @@ class EvalSampler(Sampler[int]):
 
 def _allow_uneven_passes(*, some_rank_idles: bool, group: Group) -> None:
     """DDP broadcasts buffers, such as batch norm's, in its forward pass, and hangs if a rank makes fewer."""
-    if some_rank_idles:
+    wrappers = _wrappers_with_buffers()
+    if some_rank_idles and wrappers:  # it would miss even the first broadcast, so that one is made now
+        wrappers.clear()
         gc.collect()  # a discarded wrapper must be gone on every rank, or on none
-    members = set(dist.get_process_group_ranks(group or dist.group.WORLD))
-    wrappers = [wrapper for wrapper in ranks.live_wrappers() if next(wrapper.buffers(), None) is not None]
-    if some_rank_idles:  # it would miss even the first broadcast, so that one is made now
+        wrappers = _wrappers_with_buffers()
+        members = set(dist.get_process_group_ranks(group or dist.group.WORLD))
         for wrapper in sorted(wrappers, key=_same_on_every_rank):
             if members.issuperset(dist.get_process_group_ranks(wrapper.process_group)):
                 private.broadcast_buffers_if_due(wrapper)
                 private.set_broadcasts_buffers(wrapper, False)
     for wrapper in wrappers:
         _BroadcastOnce.install(wrapper)
+
+
+def _wrappers_with_buffers() -> list[DistributedDataParallel]:
+    return [wrapper for wrapper in ranks.live_wrappers() if next(wrapper.buffers(), None) is not None]
 
 
 def _same_on_every_rank(wrapper: DistributedDataParallel) -> list[tuple[str, str]]:
@@ -77,10 +82,11 @@ class _BroadcastOnce:
             cls(wrapper)
 
     def __call__(self, wrapper: DistributedDataParallel, args: object) -> None:
-        if not self._first:  # the flag is left by the last forward pass, which an idle rank never made
+        training = wrapper.module.training and torch.is_grad_enabled()
+        if training or not self._first:  # the last forward pass left the flag, and an idle rank made none
             private.set_broadcasts_buffers(wrapper, False)
         self._first = False
-        if wrapper.module.training and torch.is_grad_enabled():
+        if training:
             self._handle.remove()
 
 

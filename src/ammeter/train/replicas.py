@@ -30,7 +30,7 @@ class _ForwardPasses:
 class Replicas:
     """Finds the wrappers and meshes that `parameters` belong to. False if there are none."""
 
-    def __init__(self, parameters: Sequence[Tensor], *, after_forward: bool = False) -> None:
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
         self._wrappers: list[DistributedDataParallel] = []
         self._group_of: dict[int, Group] = {}
         ours = {id(parameter) for parameter in parameters}
@@ -44,7 +44,7 @@ class Replicas:
         self._sharded = bool(meshes)
         self._all_replicated = len(self._group_of) == len(ours)
         self._passes = [self._passes_of(wrapper) for wrapper in self._wrappers]
-        self._unseen_forward = after_forward
+        self._unseen_forward = True  # one may have run before the hooks were there
         self.averaged = True
 
     @staticmethod

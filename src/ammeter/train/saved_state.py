@@ -22,7 +22,7 @@ def check_saveable(name: str, item: object) -> None:
     has_state = hasattr(item, "state_dict") and hasattr(item, "load_state_dict")
     if not has_state and not isinstance(item, dict) and not _is_generator(item):
         raise UsageError(
-            f"{name} is a {type(item).__name__}, which cannot be restored in place; pass something with "
+            f"{name} has type {type(item).__name__}, which cannot be restored in place; pass something with "
             "state_dict and load_state_dict, a torch.Generator, or a dict of plain values"
         )
 

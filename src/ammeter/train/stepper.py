@@ -132,7 +132,7 @@ class Stepper:
         mean over all of them, however they are spread over batches and ranks.
         """
         _check_loss(loss)
-        replicas = self._replicas(after_forward=True)
+        replicas = self._replicas()
         window = self._window
         if not window.started:
             self._start_window()
@@ -246,9 +246,9 @@ class Stepper:
         self._parameters = [half_of.get(id(holder), holder) for holder in self._holders]
         self._found_replicas = None
 
-    def _replicas(self, *, after_forward: bool = False) -> Replicas:
+    def _replicas(self) -> Replicas:
         if self._found_replicas is None:  # at first use, since the model may be wrapped after construction
-            self._found_replicas = Replicas(self._parameters, after_forward=after_forward)
+            self._found_replicas = Replicas(self._parameters)
         return self._found_replicas
 
     def _keeps_gradients_local(self) -> bool:
