@@ -31,7 +31,7 @@ _NOT_FOR_LOGITS = ("mse_loss", "smooth_l1_loss", "huber_loss", "binary_cross_ent
 
 @dataclass(frozen=True)
 class Meaning:
-    kind: Literal["raw", "sigmoid", "softmax", "flat-argmax", "sign", "decision"]
+    kind: Literal["raw", "sigmoid", "softmax", "flat-argmax", "classes", "sign", "decision"]
     site: Site | None = None
     layer: int = 0
     is_whole: bool = True  # no column of the layer's output has been split off
@@ -46,7 +46,7 @@ class Twice(Mark):
 
 @dataclass(eq=False)
 class RoundedOutput(Mark):
-    pass
+    layer: int
 
 
 def note_layer_output(layer: nn.Module, output: torch.Tensor) -> None:
@@ -67,6 +67,7 @@ class ActivationTracker:
         tracer.on_operations(["argmax", "argmin"], self._argmax)
         tracer.on_operations(["sign"], self._sign)
         tracer.subscribe(LossGraph, self._report_twice)
+        tracer.subscribe(LossGraph, self._excuse_quantisation)
 
     @staticmethod
     def _carry(operation: Operation) -> None:
@@ -128,7 +129,7 @@ class ActivationTracker:
         if logits is None or (not rounds and (threshold is None or operation.origins[1 - side].from_model)):
             return
         if threshold is None:
-            operation.out.add(RoundedOutput(site=site))
+            operation.out.add(RoundedOutput(meaning.layer, site=site))
             differently = logits.round() != logits.sigmoid().round()
         else:
             differently = (logits > threshold) != (logits.sigmoid() > threshold)
@@ -141,10 +142,17 @@ class ActivationTracker:
         shape = shape_of(operation.args[0])
         if all(axis is None for axis in axes) and len(shape) >= 2 and shape[0] > 1 and max(shape[1:]) > 1:
             operation.out.meaning = Meaning("flat-argmax", self._tracer.site(), shape=shape)
+        elif operation.out.from_model:
+            operation.out.meaning = Meaning("classes")
 
     @staticmethod
     def _sign(operation: Operation) -> None:
         operation.out.meaning = Meaning("sign")
+
+    def _excuse_quantisation(self, graph: LossGraph) -> None:
+        """An output that is rounded on its way to the loss is a code, not a prediction."""
+        for rounded in (mark for root in graph.roots for mark in origin_of(root).all(RoundedOutput)):
+            self._tracer.emit(OutputUsed(None, rounded.layer, as_logits=False))
 
     def _report_twice(self, graph: LossGraph) -> None:
         for twice in (mark for root in graph.roots for mark in origin_of(root).all(Twice)):

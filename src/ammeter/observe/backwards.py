@@ -8,13 +8,14 @@ import torch
 from ammeter.base.sites import Site
 from ammeter.base.torch_private.observing import ENGINE_ENTRY, graph_task_id, node_number
 from ammeter.observe.autocasting import AutocastTracker
-from ammeter.observe.events import BackwardStarted, LossComputed
+from ammeter.observe.events import BackwardStarted, LossComputed, LossDifferentiated
+from ammeter.observe.finiteness import SCALE_TOO_LARGE
 from ammeter.observe.gradients import GradientLedger
 from ammeter.observe.provenance import Compared, LossValue, Origin, join, origin_of, own_origin, set_origin
 from ammeter.observe.records import Backward, Forward, Mark
 from ammeter.observe.scaled_values import ScaledGradient, ScaledLoss, mark_declared_scales
 from ammeter.observe.tracer import FunctionCall, LossGraph, Tracer
-from ammeter.observe.values import tensors_in
+from ammeter.observe.values import is_finite, is_measurable, tensors_in
 
 LOSS_FUNCTIONS = [
     name
@@ -96,13 +97,15 @@ class BackwardTracker:
         )
         backward.parameters = frozenset(map(id, self._leaves))
         numbers = {node_number(node): node for node in nodes}
-        losses = frozenset(
-            self._loss_nodes.pop(number) for number in numbers.keys() & self._loss_nodes.keys()
-        )
+        self._cover_losses(nodes)
         unscaled_at = self._ledger.before_backward(self._leaves)
         tracer.emit(LossGraph(backward, roots, leaves, numbers[min(numbers)] if numbers else None))
-        tracer.emit(BackwardStarted(backward.site, backward, self._autocast.region, losses, unscaled_at))
+        tracer.emit(BackwardStarted(backward.site, backward, self._autocast.region, unscaled_at))
         return backward
+
+    def _cover_losses(self, nodes: list[Any]) -> None:
+        for number in self._loss_nodes.keys() & map(node_number, nodes):
+            self._tracer.emit(LossDifferentiated(self._loss_nodes.pop(number)))
 
     def _finish(self, backward: Backward) -> None:
         leaves = [leaf for leaf in self._leaves if leaf.is_leaf]
@@ -118,6 +121,7 @@ class BackwardTracker:
 
     def _mark_returned(self, inputs: list[torch.Tensor], gradients: Any) -> None:
         """autograd.grad's results depend on the model as its outputs do, and are scaled if they were."""
+        self._cover_losses(walk_graph(inputs)[1])
         origin = _joint_origin(inputs)
         marks: list[Mark] = [*origin.all(Forward)]
         if (scale := _scale_of(origin)) is not None:
@@ -126,6 +130,8 @@ class BackwardTracker:
             set_origin(gradient, Origin(frozenset(marks)))
             if not gradient.requires_grad:
                 own_origin(gradient).drop(Forward)
+            if scale is not None and is_measurable(gradient) and not is_finite(gradient.detach()):
+                own_origin(gradient).non_finite = SCALE_TOO_LARGE
 
 
 def _joint_origin(tensors: Sequence[torch.Tensor]) -> Origin:

@@ -3,8 +3,9 @@
 import torch
 
 from ammeter.observe.activations import Meaning, RoundedOutput
-from ammeter.observe.events import LabelsCompared
+from ammeter.observe.events import LabelsCompared, OutputScored
 from ammeter.observe.provenance import Compared
+from ammeter.observe.records import Forward
 from ammeter.observe.tracer import Operation, Tracer
 from ammeter.observe.values import as_float64, shape_of, size_of
 
@@ -35,6 +36,8 @@ class ComparisonTracker:
             return
         site = self._tracer.site()
         operation.out.add(Compared(site=site))
+        if operation.out.evaluated:
+            self._tracer.emit(OutputScored(site, tuple(operation.out.all(Forward))))
         if size_of(operation.result) == 0:
             return
         predictions, labels = as_float64(operation.args[side]), as_float64(operation.args[1 - side])

@@ -135,7 +135,6 @@ class HalfSumGrew(Event):
 class BackwardStarted(Event):
     backward: Backward
     autocast: AutocastRegion | None
-    loss_sites: frozenset[Site | None]  # loss functions in its graph
     after_unscale: Site | None  # where the gradients that it adds to were unscaled
 
 
@@ -251,6 +250,11 @@ class CheckpointSaved(Event):
 @dataclass(frozen=True)
 class LossComputed(Event):
     function: str
+
+
+@dataclass(frozen=True)
+class LossDifferentiated(Event):
+    """`backward` or `autograd.grad` covers the loss function that was called at this site."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,10 @@ _SINGULAR = frozenset(
 )
 _UNDEFINED_AT_A_POINT = _SINGULAR - {"exp", "var", "linalg_vector_norm"}
 _REMEMBERED_NODES = 4096
+# A scaled gradient that goes into a penalty spoils the loss whenever the scaler overshoots, which is normal.
+SCALE_TOO_LARGE = NonFiniteSource(
+    None, "autograd.grad", "float16", "overflow", "the loss scale was too large"
+)
 
 
 def find_source(
@@ -113,5 +117,5 @@ class FinitenessTracker:
 
     def _report(self, loss: torch.Tensor) -> None:
         source = origin_of(loss).non_finite
-        if source and is_measurable(loss) and not is_finite(loss.detach()):
+        if source and source is not SCALE_TOO_LARGE and is_measurable(loss) and not is_finite(loss.detach()):
             self._tracer.emit(NonFiniteReached(self._tracer.site(), "loss", source, self._tracer.steps))

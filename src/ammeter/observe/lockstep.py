@@ -174,7 +174,7 @@ class Lockstep:
 
 
 def _ddp_purpose() -> str:
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if frame.f_globals.get("__name__") == "torch.nn.parallel.distributed":
             return (

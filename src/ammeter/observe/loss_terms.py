@@ -107,7 +107,7 @@ class LossTermTracker:
             return None
         if cut and cut.inferred and origin.is_live:
             cut = replace(cut, inferred=False)
-        return _Dead(self._tracer.site(), cut, size, _sources(origin))
+        return _Dead(self._tracer.site(), cut, size, _sources(origin) | {origin.cut or cut})
 
     def _reaches_weights(self, term: torch.Tensor) -> bool:
         """False for a detached value that was given requires_grad again."""

@@ -181,7 +181,8 @@ class OperationMode(private.DispatchMode):
         if origin.marks is not out.marks:
             out.marks = join(out.marks, origin.marks)
         if origin.differentiable and not tracked:
-            origin.cut = origin.cut or Cut(site=self._tracer.site())
+            origin.cut = origin.cut or Cut(site=None)
+            origin.cut.site = self._tracer.site()
             out.add(origin.cut)
         known = origin.non_finite
         if known and (out.non_finite is None or out.non_finite.cause == "constant"):

@@ -89,8 +89,10 @@ class OptimizerTracker:
 
     def _forget_failed_step(self) -> None:
         """No hook runs when a step raises, so look whether its frame is still on the stack."""
-        frame: FrameType | None = sys._getframe()
-        while self._stepping and frame is not None and frame is not self._stepping[1]:
+        if self._stepping is None:
+            return
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame is not self._stepping[1]:
             frame = frame.f_back
         if frame is None:
             self._stepping, self._tracer.thread.paused = None, False

@@ -16,6 +16,7 @@ from ammeter.observe.tracer import FunctionCall, Operation, Tracer
 from ammeter.observe.values import is_dense, scalar_of
 
 _LONGEST_TRACED_LIST = 16
+_FEWEST_PREDICTIONS = 16
 _READS = ("item", "tolist", "numpy", "__array__", "__dlpack__", "__float__", "__int__")
 _SHOWS = ("__format__", "__repr__", "__bool__")
 
@@ -50,13 +51,13 @@ class ReadoutTracker:
         origin = origin_of(tensor)
         if not origin.marks or not is_dense(tensor):
             return
-        self._note_score(origin)
+        self._note_score(origin, tensor.numel())
         value = scalar_of(tensor)
         if value is not None:
             origin = self._element(tensor, origin)
             tracer.emit(Read(value, origin, tensor.is_floating_point()))
             if call.name in _SHOWS:
-                tracer.emit(Shown(value, origin))
+                tracer.emit(Shown(value, origin, tensor.is_floating_point()))
         if call.name in _SHOWS:
             return
         if any(forward.is_live and not forward.fed_backward for forward in origin.all(Forward)):
@@ -80,12 +81,14 @@ class ReadoutTracker:
         self._tracer.run_hooks(Operation("clone", (tensor,), {}, (origin,), 0.0, out))
         return out
 
-    def _note_score(self, origin: Origin) -> None:
+    def _note_score(self, origin: Origin, count: int) -> None:
         forward = origin.evaluated
         if forward is None or forward.batch is None:
             return
-        own_loader = forward.batch.evaluation.source is not None
-        if origin.newest(Compared) or (own_loader and self._tracer.called_by_user()):
+        # Predictions that leave torch are taken to be scored there, as with scikit-learn.
+        are_classes = origin.meaning and origin.meaning.kind == "classes" and count >= _FEWEST_PREDICTIONS
+        are_predictions = are_classes or forward.batch.evaluation.source is not None
+        if origin.newest(Compared) or (are_predictions and self._tracer.called_by_user()):
             self._tracer.emit(OutputScored(self._tracer.site(), tuple(origin.all(Forward))))
 
     def _enter(self, call: FunctionCall) -> None:

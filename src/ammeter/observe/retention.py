@@ -56,6 +56,10 @@ class RetentionTracker:
             if held >= self._next_look:
                 self._next_look = _ENOUGH if held < _ENOUGH else held * 2
                 self._investigate(held, graph.backward.site)
+            else:
+                self._next_look += (
+                    1  # a full collection is slow, so a script that makes cycles pays ever less often
+                )
         sentinel = _Sentinel(self._tracer.steps, graph.backward.site)
         graph.oldest_node.metadata["ammeter"] = sentinel
         self._sentinels.add(sentinel)

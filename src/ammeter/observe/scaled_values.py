@@ -10,6 +10,7 @@ from ammeter.observe.events import ForwardRan, ScaleAllowedFor, ScaledGradientsU
 from ammeter.observe.provenance import Origin, origin_of, own_origin, set_origin
 from ammeter.observe.readouts import Read
 from ammeter.observe.records import Mark
+from ammeter.observe.traced_numbers import Shown
 from ammeter.observe.tracer import Operation, Tracer
 from ammeter.observe.values import scalar_of, tensors_in
 
@@ -51,6 +52,7 @@ class ScaledValueTracker:
         tracer.on_operations(_RESCALES, self._note_rescale)
         tracer.on_operations(_SCALE_FREE, lambda operation: self._forget(operation.out))
         tracer.subscribe(Read, self._note_read)
+        tracer.subscribe(Shown, self._note_read)
         tracer.subscribe(ForwardRan, lambda event: mark_declared_scales())
 
     @staticmethod
@@ -91,7 +93,7 @@ class ScaledValueTracker:
                     self._tracer.emit(ScaleAllowedFor(self._tracer.site()))
                 self._forget(out)
 
-    def _note_read(self, read: Read) -> None:
+    def _note_read(self, read: Read | Shown) -> None:
         norm = read.origin.newest(ScaledNorm)
         if norm and read.is_floating and norm.scale != 1:
             self._tracer.emit(ScaledGradientsUsed(norm.site, "read", norm.scale, read.value))

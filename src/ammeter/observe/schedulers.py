@@ -113,10 +113,9 @@ def _probe(factor: Callable[[int], float]) -> int | None:
         peak = previous = float(factor(0))
         for step in range(1, _LONGEST_PROBE):
             value = float(factor(step))
-            peak = max(peak, value)
             if previous <= peak * 0.2 < peak and (value >= previous or previous <= 0):
                 return step - 1
-            previous = value
+            peak, previous = max(peak, value), value
     except Exception:  # the script's function owes nothing to steps that its run never takes
         return None
     return None

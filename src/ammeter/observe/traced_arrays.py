@@ -16,26 +16,6 @@ from ammeter.observe.traced_numbers import (
 )
 from ammeter.observe.tracer import Tracer
 
-_ATEN_NAMES = {
-    "equal": "eq",
-    "not_equal": "ne",
-    "greater": "gt",
-    "greater_equal": "ge",
-    "less": "lt",
-    "less_equal": "le",
-    "subtract": "sub",
-    "multiply": "mul",
-    "divide": "div",
-    "true_divide": "div",
-    "power": "pow",
-    "square": "pow",
-    "absolute": "abs",
-    "rint": "round",
-    "around": "round",
-    "count_nonzero": "sum",
-    **dict.fromkeys(("concatenate", "vstack", "hstack"), "cat"),
-    **dict.fromkeys(("squeeze", "ravel", "reshape", "copy", "expand_dims", "transpose"), "clone"),
-}
 _SHAPE_ONLY = ("zeros_like", "ones_like", "empty_like", "full_like", "shape", "size", "ndim")
 
 
@@ -58,7 +38,7 @@ def _run(
         return result
     if not isinstance(result, np.ndarray | np.generic | int | float):
         return result
-    origin = tracer.look(derive, tracer, _ATEN_NAMES.get(name, name), args, kwargs, result)
+    origin = tracer.look(derive, tracer, name, args, kwargs, result)
     if origin is None:
         return result
     target = kwargs.get("out")

@@ -13,6 +13,26 @@ from ammeter.observe.provenance import Origin, join, origin_of
 from ammeter.observe.tracer import Operation, Tracer
 
 _NUMBER_TYPES = (float, int, np.float64, np.float32, np.float16, np.int64)
+_ATEN_NAMES = {
+    "equal": "eq",
+    "not_equal": "ne",
+    "greater": "gt",
+    "greater_equal": "ge",
+    "less": "lt",
+    "less_equal": "le",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "true_divide": "div",
+    "power": "pow",
+    "square": "pow",
+    "absolute": "abs",
+    "rint": "round",
+    "around": "round",
+    "count_nonzero": "sum",
+    **dict.fromkeys(("concatenate", "vstack", "hstack"), "cat"),
+    **dict.fromkeys(("squeeze", "ravel", "reshape", "copy", "expand_dims", "transpose"), "clone"),
+}
 _BINARY = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "pow": "pow"}
 
 
@@ -22,6 +42,7 @@ class Shown:
 
     value: float
     origin: Origin
+    is_floating: bool
 
 
 @dataclass(frozen=True)
@@ -71,7 +92,7 @@ def trace_number(tracer: Tracer, value: Any, origin: Origin) -> Any:
 
 def derive(tracer: Tracer, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Origin:
     """The origin of something computed outside torch, after the same trackers have seen the operation."""
-    out = Origin()
+    out, name = Origin(), _ATEN_NAMES.get(name, name)
     for argument in args:
         for item in argument if type(argument) in (list, tuple) else (argument,):
             out.marks = join(out.marks, origin_of(item).marks)
@@ -83,7 +104,7 @@ def derive(tracer: Tracer, name: str, args: Sequence[Any], kwargs: dict[str, Any
 
 def _follow(number: Any, name: str, args: Sequence[Any], result: Any) -> Any:
     tracer = vars(number).get("_ammeter_tracer")
-    if tracer is None or not tracer.active or type(result) not in _NUMBER_TYPES:
+    if tracer is None or not tracer.active or type(result) not in (*_NUMBER_TYPES, np.ndarray):
         return result
     origin = tracer.look(derive, tracer, name, args, {}, result)
     return trace_number(tracer, result, origin) if origin else result
@@ -113,7 +134,7 @@ def _showing(method: str) -> Callable[..., Any]:
     def apply(self: Any, *args: Any) -> Any:
         tracer = vars(self).get("_ammeter_tracer")
         if tracer is not None and tracer.active:
-            tracer.emit(Shown(float(self), origin_of(self)))
+            tracer.emit(Shown(float(self), origin_of(self), isinstance(self, float | np.floating)))
         return getattr(plain(self), method)(*map(plain, args))
 
     return apply

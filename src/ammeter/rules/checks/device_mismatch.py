@@ -1,8 +1,7 @@
 import re
-from ammeter.observe.events import Crashed
-from ammeter.observe.events import ForwardRan
-from ammeter.rules.rule import Rule
-from ammeter.rules.rule import on
+
+from ammeter.observe.events import Crashed, ForwardRan
+from ammeter.rules.rule import Rule, on
 
 _REFUSAL = re.compile(
     r"on the same device|can't convert cuda\S* device type tensor to numpy"
@@ -19,8 +18,10 @@ class DeviceMismatch(Rule):
     severity = "error"
     summary = "An operation mixes CPU and GPU tensors where CUDA refuses that."
     why = "The script works on a CPU and dies on a GPU."
-    fix = ("Move the tensor with `x = x.to(device)`, make new ones with `device=x.device`, register a "
-        "module's constants as buffers, and call `.cpu()` before `.numpy()`.")
+    fix = (
+        "Move the tensor with `x = x.to(device)`, make new ones with `device=x.device`, register a "
+        "module's constants as buffers, and call `.cpu()` before `.numpy()`."
+    )
     wrong = "x = x + torch.arange(x.shape[1])"
     right = "x = x + torch.arange(x.shape[1], device=x.device)"
     needs = "no model ran"

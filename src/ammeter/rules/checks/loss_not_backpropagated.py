@@ -2,7 +2,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ammeter.base.sites import Site
-from ammeter.observe.events import BackwardStarted, LossComputed, OptimizerStep
+from ammeter.observe.events import LossComputed, LossDifferentiated, OptimizerStep
 from ammeter.rules.rule import Claim, Rule, on
 
 
@@ -39,9 +39,9 @@ class LossNotBackpropagated(Rule):
         self.exercised = True
         self._pending[event.site] = event.function
 
-    @on(BackwardStarted)
-    def backward(self, event: BackwardStarted) -> None:
-        self._covered |= event.loss_sites
+    @on(LossDifferentiated)
+    def differentiated(self, event: LossDifferentiated) -> None:
+        self._covered.add(event.site)
 
     @on(OptimizerStep)
     def stepped(self, event: OptimizerStep) -> None:

@@ -1,0 +1,173 @@
+from tests.rules.harness import PRELUDE, judge_ranks, scripts
+
+RANKS = (
+    """
+import time, torch, torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.data import DistributedSampler, Subset
+dist.init_process_group("nccl")
+rank, world = dist.get_rank(), dist.get_world_size()
+torch.cuda.set_device(rank)
+"""
+    + PRELUDE
+    + """
+data, held_out = loader.dataset, uneven.dataset
+loader = DataLoader(data, batch_size=4, sampler=range(rank, 32, world))
+net = model; model = DDP(net)
+def hits(sampler, dataset=held_out):
+    with torch.no_grad():
+        return torch.cat([net(x.cuda()).argmax(1) == y.cuda() for x, y in DataLoader(dataset, 4, sampler=sampler)])
+def reduced(*values):
+    sums = torch.tensor(values, device="cuda"); dist.all_reduce(sums)
+    return sums.tolist()
+mine = range(rank, 19, world)
+"""
+)
+
+
+@scripts(
+    range_shard_unreduced="""
+        train()
+        print(hits(mine).float().mean().item())  # <- rank-local-metric
+    """,
+    percent_format_and_int="""
+        train()
+        with torch.no_grad():
+            right = 0
+            for x, y in map(cuda, DataLoader(Subset(held_out, mine), 4)):
+                right += float(F.cross_entropy(net(x), y, reduction="sum"))  # <- rank-local-metric
+        print("loss %.4f" % (right / len(mine)))
+    """,
+    only_the_loss_is_reduced="""
+        train()
+        with torch.no_grad():
+            for x, y in map(cuda, DataLoader(held_out, 10, sampler=mine)):
+                loss = F.cross_entropy(net(x), y, reduction="sum")
+                right = (net(x).argmax(1) == y).sum()  # <- rank-local-metric
+        dist.all_reduce(loss)
+        if right > 3: print("best")
+    """,
+    slices_by_hand="""
+        for epoch in range(2):
+            train()
+            with torch.no_grad():
+                print(F.cross_entropy(net(X[rank::world].cuda()), Y[rank::world].cuda()))  # <- rank-local-metric
+    """,
+    tail_dropped="""
+        train()
+        right = hits(DistributedSampler(held_out, drop_last=True))  # <- padded-evaluation
+        print(reduced(right.sum().item(), len(right)))
+    """,
+    gathered_with_padding="""
+        train()
+        right = hits(DistributedSampler(held_out, shuffle=False)).float()  # <- padded-evaluation
+        parts = [torch.empty_like(right) for _ in range(world)]; dist.all_gather(parts, right)
+        print(torch.cat(parts).mean().item())
+    """,
+    epoch_constant="""
+        sampler = DistributedSampler(data)  # <- sampler-epoch-stuck
+        loader = DataLoader(data, 4, sampler=sampler)
+        for epoch in range(2): sampler.set_epoch(0); train()
+    """,
+    same_random_rows="""
+        for step in range(6):
+            rows = torch.randint(32, (8,))
+            update(F.cross_entropy(model(X[rows].cuda()), Y[rows].cuda()))  # <- same-data-on-ranks
+    """,
+    seed_by_rank="""
+        loader = DataLoader(data, 4, sampler=DistributedSampler(data, seed=rank))  # <- shards-overlap
+        train()
+    """,
+    always_no_sync="""
+        for x, y in batches():
+            with model.no_sync():
+                opt.zero_grad(); F.cross_entropy(model(x), y).backward()
+            opt.step()  # <- replicas-diverge
+    """,
+    head_outside_ddp="""
+        head = nn.Linear(2, 2).cuda(); opt.add_param_group({"params": head.parameters()})
+        for x, y in batches():
+            opt.zero_grad(); F.cross_entropy(head(model(x)), y).backward()
+            opt.step()  # <- replicas-diverge
+    """,
+    reduce_on_one_rank="""
+        train()
+        if rank == 0:
+            dist.all_reduce(torch.ones(1).cuda())  # <- collective-mismatch
+    """,
+    one_more_batch="""
+        train()
+        if rank == 1:
+            model(X.cuda()).sum().backward()  # <- collective-mismatch
+        dist.barrier()
+    """,
+    groups_in_opposite_order="""
+        groups = [dist.new_group(), dist.new_group()]
+        dist.all_reduce(torch.ones(1).cuda(), group=groups[rank])  # <- collective-mismatch
+    """,
+    unguarded_save="train(); torch.save(net.state_dict(), 'last.pt')  # <- checkpoint-race",
+)
+def test_faults(tmp_path, source):
+    judge_ranks(tmp_path, source, RANKS)
+
+
+@scripts(
+    local_and_reduced="""
+        train(); right = hits(mine).sum().item()
+        print(rank, right); print(reduced(right)[0] / 19)
+    """,
+    gathered_as_objects="""
+        train(); right = hits(mine).sum().item(); print(right)
+        everyone = [None] * world; dist.all_gather_object(everyone, right); print(sum(everyone) / 19)
+    """,
+    everyone_evaluates_everything="for epoch in range(2): train(); print(hits(None).float().mean().item())",
+    padding_cut_off="""
+        train(); right = hits(DistributedSampler(held_out, shuffle=False)).float()
+        parts = [torch.empty_like(right) for _ in range(world)]; dist.all_gather(parts, right)
+        print(torch.stack(parts, 1).flatten()[:19].mean().item())
+    """,
+    padding_masked="""
+        train(); right = hits(DistributedSampler(held_out, shuffle=False))
+        real = torch.arange(rank, 20, world).cuda() < 19
+        print(reduced((right & real).sum().item())[0] / 19)
+    """,
+    tail_evaluated_afterwards="""
+        train(); (right,) = reduced(hits(DistributedSampler(held_out, shuffle=False, drop_last=True)).sum().item())
+        print((right + hits([18]).sum().item()) / 19)
+    """,
+    local_sgd="""
+        model = net
+        for i, (x, y) in enumerate(batches()):
+            update(F.cross_entropy(model(x), y))
+            if i % 4 == 3:
+                for p in model.parameters(): dist.all_reduce(p.data); p.data /= world
+    """,
+    slow_rank="train(); time.sleep(0.6 * rank); dist.barrier(); time.sleep(0.6 * (1 - rank)); train()",
+    uneven_inputs_joined="""
+        with model.join():
+            for x, y in list(batches(1))[rank:]: update(F.cross_entropy(model(x), y))
+    """,
+    ranks_take_turns="""
+        train()
+        for turn in range(world):
+            if turn == rank: torch.save(rank, "shared.pt")
+            dist.barrier()
+    """,
+)
+def test_near_misses(tmp_path, source):
+    assert judge_ranks(tmp_path, source, RANKS).seen.steps >= 4
+
+
+def test_a_hang_names_every_rank_and_line(tmp_path):
+    source = """
+        if rank == 2:
+            dist.broadcast(torch.ones(3).cuda(), 0)  # <- collective-mismatch
+        dist.barrier()
+    """
+    (finding,) = judge_ranks(tmp_path, source, RANKS, ranks=3).findings
+    assert finding.ranks == (0, 1, 2)
+    assert f"rank 0, 1 waits in barrier at script.py:{finding.line + 1}" in finding.message
+    assert (
+        f"rank 2 waits in broadcast of 3 float32 values from rank 0 at script.py:{finding.line}"
+        in finding.message
+    )

@@ -1,0 +1,123 @@
+import re
+
+import pytest
+
+from tests.rules.harness import judge, scripts
+
+BINARY = """
+use(mlp(1))
+for x, y in batches(1):
+    update(F.binary_cross_entropy_with_logits(model(x), y.float()[:, None]))
+with torch.no_grad():
+    out, y = model(X.cuda()), Y.cuda()
+"""
+
+
+def trained_on(loss, outputs=2):
+    return f"use(mlp({outputs}))\nfor x, y in batches(1):\n    out = model(x)\n    update({loss}"
+
+
+def evaluated(per_batch, after, before="total, values = 0, []"):
+    return f"""
+train(); {before}
+with torch.no_grad():
+    for i, (x, y) in enumerate(map(cuda, uneven)):
+        out = model(x); loss = F.cross_entropy(out, y)
+        {per_batch}
+{after}
+"""
+
+
+MEANS = "  # <- mean-of-means"
+
+
+@scripts(
+    sigmoid_into_logits_loss=trained_on(
+        "nn.BCEWithLogitsLoss()(out.sigmoid().view(-1), y.float()))  # <- double-activation", 1
+    ),
+    softmax_then_log_softmax=trained_on(
+        "F.nll_loss(out.softmax(1).half().log_softmax(1), y))  # <- double-activation"
+    ),
+    dice_applies_sigmoid=trained_on(
+        "1 - (out.sigmoid()[:, 0].sigmoid() * y).mean())  # <- double-activation"
+    ),
+    values_for_indices="train(); print(model(X.cuda()).max(1)[0].eq(Y.cuda()).sum())  # <- prediction-never-matches",
+    smoothed_labels=BINARY + "(out[:, 0] > 0) == y * 0.9 + 0.05  # <- prediction-never-matches",
+    signed_labels=BINARY + "(out[:, 0] > 0).long() != 2 * y - 1  # <- prediction-never-matches",
+    probabilities_in_numpy=BINARY
+    + "np.mean(out.sigmoid().cpu().numpy().ravel() == Y.numpy())  # <- prediction-never-matches",
+    rounded_logits=BINARY + "torch.round(out)  # <- logit-threshold",
+    logits_in_numpy=BINARY + "np.concatenate([out.cpu().numpy()] * 2) >= 0.5  # <- logit-threshold",
+    logits_gathered=BINARY + "torch.cat([out, out]).squeeze().float().gt(0.4)  # <- logit-threshold",
+    loss_function_broadcasts=trained_on("nn.SmoothL1Loss()(out, x[:, 0]))  # <- silent-broadcast", 1),
+    accuracy_broadcasts=BINARY + "((out > 0) == y).float().mean()  # <- silent-broadcast",
+    numpy_broadcasts=BINARY + "np.abs(out.cpu().numpy() - Y.numpy()).mean()  # <- silent-broadcast",
+    flat="train(); model(X.cuda()).argmax().eq(Y.cuda()).sum()  # <- flat-argmax",
+    flat_in_numpy="train(); np.argmax(model(X.cuda()).detach().cpu().numpy()) == Y.numpy()  # <- flat-argmax",
+    tensor_sum=evaluated("total += loss" + MEANS, "total / len(uneven)"),
+    nominal_batch_size=evaluated("total += loss.item() * 8" + MEANS, "total / 24"),
+    stacked=evaluated("values.append(loss)", "torch.stack(values).mean()" + MEANS),
+    tensor_of_items=evaluated("values.append(loss.item())", "torch.tensor(values).mean()" + MEANS),
+    sum_of_list=evaluated(
+        "values.append((out.argmax(1) == y).sum().item() / len(y))", "sum(values) / len(values)" + MEANS
+    ),
+    numpy_mean=evaluated("values.append(loss.item())" + MEANS, "print('loss %.4f' % np.mean(values))"),
+    through_float=evaluated("total += float(loss)" + MEANS, "print(f'{total / 3:.4f}')"),
+    running_mean=evaluated("total += (loss.item() - total) / (i + 1)" + MEANS, "print(total)"),
+    without_a_loader="""
+        train(); total = 0
+        with torch.no_grad():
+            for x, y in zip(X.cuda().split(10), Y.cuda().split(10)):
+                total += F.cross_entropy(model(x), y).item()  # <- mean-of-means
+        total / 4
+    """,
+)
+def test_faults(tmp_path, source):
+    judge(tmp_path, source)
+
+
+@scripts(
+    log_softmax_twice=trained_on("F.cross_entropy(out.log_softmax(1), y))"),
+    soft_targets=trained_on("F.cross_entropy(out, model(x + 1).softmax(1).detach()))"),
+    log_of_probabilities=trained_on("F.cross_entropy(out.softmax(1).log(), y))"),
+    sigmoid_inside="use(mlp(2, nn.Sigmoid(), nn.Sigmoid())); train()",
+    always_wrong=BINARY
+    + "(out[:, 0] > 0).long() == 1 - (out[:, 0] > 0).long().cpu().cuda(); (out[:, 0] > 99) == torch.ones_like(y)",
+    ignored_labels=BINARY + "(out[:, 0] > 0).long() == torch.tensor([-1, 0, 1, -1] * 8).cuda()",
+    equal_to_own_maximum=BINARY + "out == out.max()",
+    cut_at_zero=BINARY + "out > 0; out.sigmoid() > 0.5; out > math.log(0.7 / 0.3)",
+    threshold_sweep=BINARY + "[out > t for t in (-0.5, 0.0, 0.5)]",
+    regression_to_labels=trained_on("F.mse_loss(out[:, 0], y.float())); out > 0.5; out.round()", 1),
+    confusion_pairs=BINARY + "((out > 0) == y).sum(1)",
+    pairwise_ranking=trained_on("F.relu(1 - (out - out[:, 0]) * (y[:, None] - y)).mean())", 1),
+    kernel=trained_on("(-(out - x[:, 0]) ** 2).exp().mean())", 1),
+    one_sample="train(); model(X[:1].cuda()).argmax() == Y[:1].cuda()",
+    weighted=evaluated("total += loss.item() * len(y)", "print(total / 19)"),
+    weighted_through_float=evaluated("total += float(loss) * len(y)", "print(total / 19)"),
+    numpy_average=evaluated("values.append(loss.item())", "print(np.average(values, weights=[8, 8, 3]))"),
+    weighted_afterwards=evaluated(
+        "values.append(loss)", "print((torch.stack(values).cpu() * torch.tensor([8, 8, 3])).sum() / 19)"
+    ),
+    summed=evaluated("total += F.cross_entropy(out, y, reduction='sum')", "print(total / 19)"),
+    progress_only=evaluated("total += loss.item(); print(total / (i + 1))", ""),
+    equal_batches=evaluated(
+        "total += loss.item()", "print(total / 4)", "total = 0; uneven = DataLoader(loader.dataset, 8)"
+    ),
+    training_loss="""
+        total = 0
+        for x, y in map(cuda, uneven):
+            loss = F.cross_entropy(model(x), y); update(loss); total += loss.item()
+        print(total / len(uneven))
+    """,
+)
+def test_near_misses(tmp_path, source):
+    assert judge(tmp_path, source).seen.steps >= 3
+
+
+def test_the_evidence_is_the_two_means(tmp_path):
+    after = "open('means', 'w').write(f'{total / 3} {F.cross_entropy(model(X[:19].cuda()), Y[:19].cuda())}')"
+    (finding,) = judge(tmp_path, evaluated("total += loss.item()" + MEANS, after)).findings
+    measured = [float(number) for number in (tmp_path / "means").read_text().split()]
+    assert [float(number) for number in re.findall(r"\d\.\d+", finding.message)] == pytest.approx(
+        measured, rel=1e-3
+    )

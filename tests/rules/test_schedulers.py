@@ -1,0 +1,101 @@
+import pytest
+
+from tests.rules.harness import judge, scripts
+
+MARK = "  # <- scheduler-cadence"
+
+
+def loop(scheduler, per_batch="pass", per_epoch="pass", epochs=3, before=""):
+    return f"""
+{before}
+s = {scheduler}
+for epoch in range({epochs}):
+    for x, y in batches(1):
+        loss = F.cross_entropy(model(x), y); update(loss)
+        {per_batch}
+    {per_epoch}
+"""
+
+
+STEP, WRONG = "s.step()", "s.step()" + MARK
+DECAY = "lr.LambdaLR(opt, lambda n: min(n / 2, max(0, (12 - n) / 10)))"
+# As `ammeter check` leaves a long job: a loader of 11 batches that stands for 5000, and a stop.
+SHORTENED = """
+from ammeter.base.errors import StopRun
+from ammeter.observe.shortened import note_shortened
+loader = DataLoader(TensorDataset(X[:22], Y[:22]), batch_size=2)
+note_shortened(loader, 5000)
+"""
+
+
+def cut(scheduler, **steps):
+    return loop(scheduler, before=SHORTENED, epochs=2, **steps) + "raise StopRun"
+
+
+@scripts(
+    never=loop("lr.StepLR(opt, 1)" + MARK),
+    cosine_per_epoch=loop("lr.CosineAnnealingLR(opt, 3 * len(loader))", per_epoch=WRONG),
+    function_per_epoch=loop(DECAY, per_epoch=WRONG),
+    cyclic_per_epoch=loop("lr.CyclicLR(opt, 0.01, 0.1, step_size_up=6)", per_epoch=WRONG),
+    cosine_per_batch=loop("lr.CosineAnnealingLR(opt, 3)", per_batch=WRONG),
+    step_per_batch=loop("lr.StepLR(opt, 1, 0.3)", per_batch=WRONG),
+    milestones_per_batch=loop("lr.MultiStepLR(opt, [1, 2])", per_batch=WRONG),
+    plateau_per_batch=loop("lr.ReduceLROnPlateau(opt, patience=0)", per_batch="s.step(loss.item())" + MARK),
+    past_the_end=loop("lr.OneCycleLR(opt, 0.1, total_steps=6)", per_batch=WRONG),
+    cut_per_epoch=cut("lr.CosineAnnealingLR(opt, 90 * len(loader))", per_epoch=WRONG),
+    cut_per_batch=cut("lr.StepLR(opt, 30)", per_batch=WRONG),
+    cut_never=cut("lr.OneCycleLR(opt, 0.1, epochs=90, steps_per_epoch=len(loader))" + MARK),
+    before_each_batch="""
+        s = lr.CosineAnnealingLR(opt, 8)
+        for x, y in batches():
+            opt.zero_grad(); F.cross_entropy(model(x), y).backward()
+            s.step()  # <- scheduler-before-optimizer
+            opt.step()
+    """,
+    own_subclass_before="""
+        class Halving(lr.LRScheduler):
+            def get_lr(self): return [0.1 / 2 ** self.last_epoch]
+        s = Halving(opt)
+        for epoch in range(2):
+            s.step()  # <- scheduler-before-optimizer
+            train()
+    """,
+)
+def test_faults(tmp_path, source):
+    assert {finding.severity for finding in judge(tmp_path, source).findings} <= {"warning", "error"}
+
+
+@scripts(
+    function_per_batch=loop(DECAY, per_batch=STEP),
+    one_cycle_in_epochs=loop("lr.OneCycleLR(opt, 0.1, total_steps=4)", per_epoch=STEP, epochs=4),
+    long_cosine_in_epochs=loop("lr.CosineAnnealingLR(opt, 200)", per_epoch=STEP),
+    interval_in_batches=loop("lr.StepLR(opt, len(loader))", per_batch=STEP),
+    gentle_exponential=loop("lr.ExponentialLR(opt, 0.01 ** (1 / 12))", per_batch=STEP),
+    restarts=loop("lr.CosineAnnealingWarmRestarts(opt, 2)", per_batch=STEP),
+    fractional_epochs=loop("lr.CosineAnnealingWarmRestarts(opt, 1)", per_batch="s.step(epoch + 0.5)"),
+    warm_up_only=loop("lr.LinearLR(opt, 0.1, total_iters=2)", per_batch=STEP),
+    sequence=loop(
+        "lr.SequentialLR(opt, [lr.LinearLR(opt, total_iters=2), lr.CosineAnnealingLR(opt, 10)], [2])",
+        per_batch=STEP,
+    ),
+    second_never_reached=loop("lr.StepLR(opt, 1); late = lr.ConstantLR(opt, 1.0)", per_epoch=STEP),
+    wound_forward=loop("lr.StepLR(opt, 5); s.step()", per_epoch=STEP),
+    cut_in_epochs=cut("lr.CosineAnnealingLR(opt, 90)", per_epoch=STEP),
+    cut_in_batches=cut("lr.CosineAnnealingLR(opt, 20 * len(loader) - 20)", per_batch=STEP),
+    cut_one_cycle_in_epochs=cut("lr.OneCycleLR(opt, 0.1, total_steps=90)", per_epoch=STEP),
+    per_micro_batch="""
+        s = lr.CosineAnnealingLR(opt, 8)
+        for i, (x, y) in enumerate(batches()):
+            F.cross_entropy(model(x), y).backward()
+            if i % 2: opt.step(); opt.zero_grad()
+            s.step()
+    """,
+)
+def test_near_misses(tmp_path, source):
+    assert "scheduler-cadence" not in judge(tmp_path, source).unexercised
+
+
+@pytest.mark.parametrize("late_start", ["pass", "if epoch > 10: s.step()"])
+def test_a_cut_run_cannot_know_that_an_epoch_scheduler_never_starts(tmp_path, late_start):
+    (finding,) = judge(tmp_path, cut("lr.StepLR(opt, 30)" + MARK, per_epoch=late_start)).findings
+    assert finding.severity == "note"
