@@ -32,7 +32,7 @@ LOWEST_BIT = -101
 _EXPONENT_FIELD = 0xFF << FRACTION_BITS
 _ONE = BIAS << FRACTION_BITS
 _UNROLL = 4  # divides every block length
-_SAFE_BLOCK = 8  # with more products than this, their sum and the accumulator may exceed an int32
+_GROUP = 16  # so many products fit an int32 by themselves, but not always with the accumulator
 
 
 @compiled_from_llvm
@@ -78,13 +78,16 @@ class _TileWriter:
                 for power, value in zip(self._largest_products(start, stop), before, strict=True)
             ]
             scales = [headroom + _ONE + _ONE - power for power in largest]  # 2**aligned_bits / largest
-            carried = [(value * scale).truncate() for value, scale in zip(before, scales, strict=True)]
-            totals = self._add_products(start, stop, scales, carried)
-            with builder.if_then(builder.icmp_signed(">", block, integer(_SAFE_BLOCK))):
-                for total, term in zip(totals, carried, strict=True):
-                    overflows.set(overflows.get() | ((total ^ term) & (total ^ (total - term))))
+            totals = [
+                Variable((value * scale).truncate()) for value, scale in zip(before, scales, strict=True)
+            ]
+            with builder.if_else(builder.icmp_signed("<", block, integer(_GROUP))) as (short, long):
+                with short:
+                    self._add_products(start, stop, scales, totals)
+                with long:
+                    self._add_checked_products(start, stop, scales, totals, overflows)
             for accumulator, total, power in zip(accumulators, totals, largest, strict=True):
-                accumulator.set((total.to_float() & result_mask) * (power - headroom))
+                accumulator.set((total.get().to_float() & result_mask) * (power - headroom))
 
         succeeded = builder.not_(overflows.get().any_negative())
         with builder.if_then(succeeded):
@@ -106,14 +109,23 @@ class _TileWriter:
             for row, half in self.cells
         ]
 
-    def _add_products(self, start: Any, stop: Any, scales: list[Lanes], carried: list[Lanes]) -> list[Lanes]:
-        totals = [Variable(term) for term in carried]
+    def _add_products(self, start: Any, stop: Any, scales: list[Lanes], totals: list[Variable]) -> None:
         with cgutils.for_range_slice(self.builder, start, stop, start.type(_UNROLL)) as (k, _):
             for step in range(_UNROLL):
                 for (row, half), total, scale in zip(self.cells, totals, scales, strict=True):
                     product = self._a(k, step, row) * self._b(k, step, half * WIDTH)
                     total.set(total.get() + (product * scale).truncate())
-        return [total.get() for total in totals]
+
+    def _add_checked_products(
+        self, start: Any, stop: Any, scales: list[Lanes], totals: list[Variable], overflows: Variable
+    ) -> None:
+        with cgutils.for_range_slice(self.builder, start, stop, start.type(_GROUP)) as (k, _):
+            earlier = [total.get() for total in totals]
+            self._add_products(k, self.builder.add(k, k.type(_GROUP)), scales, totals)
+            for old, new in zip(earlier, (total.get() for total in totals), strict=True):
+                overflows.set(
+                    overflows.get() | ((new ^ old) & (new ^ (new - old)))
+                )  # a sign that neither had
 
     def _a(self, k: Any, step: int, word: int) -> Lanes:
         return Lanes.repeat(self.builder, self.builder.load(self._word(self.a, A_WORDS, k, step, word)))

@@ -33,8 +33,9 @@ _LOWEST_ADDEND = LOWEST_BIT + FRACTION_BITS
 _HIGHEST = 110  # a slab's worth of such terms stays below 2**127
 _NOT_FINITE = BIAS + 1
 _NO_EXPONENT = 1000  # the lowest exponent of a group of zeros, and minus its highest
-_INT32_PRODUCTS = 1 << 29  # each product is below 4, in units of 2**aligned_bits
 _CACHE_LINE_WORDS = 16
+
+_whole: Any = np.int64  # numba compiles a function again for each bare constant that it is given
 
 
 @helper
@@ -80,22 +81,22 @@ def _exponent_range(words: Any, height: int, width: int, lowest: int) -> tuple[i
 
 @helper
 def _pack_a(columns_of_a: Any, packed: Any, depth: int, lowest: int) -> tuple[int, int]:
-    _gather(columns_of_a, packed, np.int64(ROWS), depth)
+    _gather(columns_of_a, packed, _whole(ROWS), depth)
     for k in range(depth):
         for row in range(ROWS):
-            packed[k, ROWS + row] = _packed_exponent(packed[k, row], lowest, np.int64(0)) * 0x10001
-    return _exponent_range(packed, depth, np.int64(ROWS), lowest)
+            packed[k, ROWS + row] = _packed_exponent(packed[k, row], lowest, _whole(0)) * 0x10001
+    return _exponent_range(packed, depth, _whole(ROWS), lowest)
 
 
 @helper
 def _pack_b(rows_of_b: Any, packed: Any, depth: int, lowest: int) -> tuple[int, int]:
-    _gather(rows_of_b, packed, np.int64(COLUMNS), depth)
+    _gather(rows_of_b, packed, _whole(COLUMNS), depth)
     for k in range(depth):
         for j in range(WIDTH):
-            left = _packed_exponent(packed[k, j], lowest, np.int64(BIAS))
-            right = _packed_exponent(packed[k, WIDTH + j], lowest, np.int64(BIAS))
+            left = _packed_exponent(packed[k, j], lowest, _whole(BIAS))
+            right = _packed_exponent(packed[k, WIDTH + j], lowest, _whole(BIAS))
             packed[k, COLUMNS + j] = right << 16 | left
-    return _exponent_range(packed, depth, np.int64(COLUMNS), lowest)
+    return _exponent_range(packed, depth, _whole(COLUMNS), lowest)
 
 
 @helper
@@ -131,7 +132,6 @@ def accumulate(a: Any, b: Any, c: Any, unit: Unit) -> None:
     panel = _aligned_words(most_depth * B_WORDS).reshape(most_depth, B_WORDS)
     tile = np.empty((ROWS, COLUMNS), np.int32)
     scratch = np.empty((3, COLUMNS))
-    may_be_fast = not unit.half_accumulator and unit.block << unit.aligned_bits <= _INT32_PRODUCTS
     rows, columns = tile.shape
 
     for batch in range(batches):
@@ -152,9 +152,9 @@ def accumulate(a: Any, b: Any, c: Any, unit: Unit) -> None:
                     for index, i in enumerate(tops):
                         home = c[batch, i : i + ROWS, j : j + COLUMNS]
                         _gather(home, tile, columns, rows)
-                        c_range = _exponent_range(tile, rows, columns, np.int64(-BIAS))
+                        c_range = _exponent_range(tile, rows, columns, _whole(-BIAS))
                         if not (
-                            may_be_fast
+                            not unit.half_accumulator
                             and _is_tame(slab_ranges[index], b_range, c_range)
                             and fast_tile(
                                 slab[index],
