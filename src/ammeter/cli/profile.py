@@ -75,12 +75,14 @@ def _take_outputs(words: list[str], outputs: dict[str, Path | None]) -> list[Pat
 
 def _from_traces(paths: list[Path], outputs: dict[str, Path | None]) -> Profile:
     from ammeter.profile.trace.ranks import profile_traces, trace_files
+    from ammeter.profile.trace.reading import holds_trace
 
     files = trace_files(paths)
     for output in filter(None, outputs.values()):
         shared.check_writable(output)
-        if output.exists() and any(file.exists() and output.samefile(file) for file in files):
-            raise UsageError(f"will not write a report over {output}, which is one of the traces")
+        is_input = output.exists() and any(file.exists() and output.samefile(file) for file in files)
+        if is_input or holds_trace(output):
+            raise UsageError(f"will not write a report over {output}, which is a trace")
     return profile_traces(files)
 
 

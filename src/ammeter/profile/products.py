@@ -67,13 +67,12 @@ def convolution(
     transposed: bool,
     strided: bool,
     passes: int = 1,
-    source_strides: Shape | None = None,
+    channels_last: bool | None = None,
 ) -> Product:
     """`passes` counts the products of this size: a backward op makes one for each gradient it returns."""
     dense, sparse = (source, result) if transposed else (result, source)
     groups = max(sparse[1] // weight[1], 1)
     per_group = (source[1] // groups, result[1] // groups)
-    has_layout = source_strides and len(source) == 4 and source[1] > 1 and prod(source[2:]) > 1
     return Product(
         "convolution",
         f"{list(source)} * {list(weight)} -> {list(result)}",
@@ -85,7 +84,7 @@ def convolution(
         strided=strided,
         transposed=transposed,
         pointwise=prod(weight[2:]) == 1 and not strided,
-        channels_last=source_strides[1] == 1 if source_strides and has_layout else None,
+        channels_last=channels_last,
     )
 
 

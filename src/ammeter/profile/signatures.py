@@ -1,6 +1,7 @@
 """Finds the product in an ATen op's arguments, whether a trace recorded them or a live run passed them."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 from ammeter.profile.products import Product, Shape, attention, convolution, convolved_shape, matmul
@@ -66,16 +67,16 @@ def _product(op: str, arguments: Sequence[Argument], results: ResultShapes) -> P
         source, weight = arguments[:2]
         settings = [each.value for each in arguments[3:9]]
         if len(settings) < 6 or None in settings:
-            return _convolution(source, weight.shape, results[source.shape, weight.shape])
+            return _convolution(source, weight, results[source.shape, weight.shape])
         result = convolved_shape(source.shape, weight.shape, *settings)
-        return _convolution(source, weight.shape, result, settings[0], settings[3])
+        return _convolution(source, weight, result, settings[0], settings[3])
     if op in _CONVOLUTION_BACKWARDS:
         source, gradient = (arguments[index] for index in _CONVOLUTION_BACKWARDS[op])
         stride = transposed = wanted = None
         if op == "convolution_backward":
             stride, transposed, wanted = (arguments[index].value for index in (4, 7, 10))
         passes = sum(wanted[:2]) if wanted else 2
-        return _convolution(source, arguments[2].shape, gradient.shape, stride, transposed, passes)
+        return _convolution(source, arguments[2], gradient.shape, stride, transposed, passes)
     return None
 
 
@@ -86,15 +87,25 @@ def _is_causal(arguments: Sequence[Argument]) -> bool:
     return next((value for value in values[rate:] if isinstance(value, bool)), False)
 
 
+def _is_channels_last(*tensors: Argument) -> bool | None:
+    """Either the input or the weight is enough for cuDNN to work in that layout."""
+    telling = [
+        each.strides[1] == 1
+        for each in tensors
+        if each.strides and len(each.shape) >= 4 and each.shape[1] > 1 and prod(each.shape[2:]) > 1
+    ]
+    return any(telling) if telling else None
+
+
 def _convolution(
     source: Argument,
-    weight: Shape,
+    filters: Argument,
     result: Shape,
     stride: Sequence[int] | None = None,
     transposed: bool | None = None,
     passes: int = 1,
 ) -> Product:
-    before, after = source.shape[-1], result[-1]
+    weight, before, after = filters.shape, source.shape[-1], result[-1]
     if transposed is None:
         transposed = source.shape[1] == weight[0] and (result[1] != weight[0] or after >= 2 * before - 1 > 1)
     if stride is None:
@@ -107,5 +118,5 @@ def _convolution(
         transposed=transposed,
         strided=max(stride) > 1,
         passes=passes,
-        source_strides=source.strides,
+        channels_last=_is_channels_last(source, filters),
     )

@@ -16,7 +16,10 @@ def casts_and_scaling(work: Workload) -> Finding | None:
     if not cost.matters:
         return None
     scales = cost_of_kernels(work, _is_scaling).launches > 0
-    fix = "Use a larger batch, since weights are cast once a step, or torch.compile, which fuses casts away."
+    fix = (
+        "Use torch.compile, which fuses casts away. Weights are cast once a step, so a larger batch thins "
+        "those out; activations are cast around what autocast keeps in float32 (interpolate, layer_norm)."
+    )
     if scales and (work.capability or (0, 0)) >= (8, 0):
         fix += " On this GPU, bfloat16 needs no GradScaler."
     elif scales:

@@ -10,17 +10,17 @@ def input_bound(work: Workload) -> Finding | None:
     # A wait that the GPU spends on the previous batch costs nothing.
     if loader is None or loader.idle_us < NOTABLE * work.step_us:
         return None
-    cost = Cost(work, ((loader.what, loader.place, loader.host_us),))
+    # A forecast knows how long loading takes, but not how much of that the loop would see.
+    cost = Cost(work, ((loader.what, loader.place, loader.idle_us if work.estimated else loader.host_us),))
+    idle = of_the_step(work, loader.idle_us / work.step_us)
     if work.estimated:
+        time = f"{loader.host_us / 1000:,.{1 if loader.host_us >= 1000 else 2}f} ms"
         message = (
-            f"The loader takes {loader.host_us / 1000:.1f} ms a step on this machine, which would leave the "
-            f"GPU idle for {of_the_step(work, loader.idle_us / work.step_us)}."
+            f"The loader takes {time} a step on this machine, which would leave the GPU idle for {idle}."
         )
     else:
-        message = (
-            f"The loop waits {of_the_step(work, cost.share)} for data, which leaves the GPU idle for "
-            f"{of_the_step(work, loader.idle_us / work.step_us)}."
-        )
+        waiting = of_the_step(work, cost.share)
+        message = f"The loop waits {waiting} for data, which leaves the GPU idle for {idle}."
     if work.loader_workers:
         fix = (
             "Raise num_workers if cores are free, and set persistent_workers=True. Otherwise decode and "

@@ -21,6 +21,8 @@ from ammeter.profile.trace.analysis import profile_trace
 from ammeter.profile.workload import Kind, Place, Workload
 
 PROBE = "ammeter.profile.script.inside.probe:ProfileProbe"
+_UNCOUNTED_ARITHMETIC = ("_fft", "linalg", "_linalg", "_cdist", "_trilinear")
+_MENDED_BY_COMPILING = ("launch-bound", "casts-and-scaling", "layout-conversions", "unfused-attention")
 
 
 class NothingToProfile(Exception):
@@ -64,6 +66,8 @@ def conclude(script: str, outcome: Outcome) -> ScriptProfile:
         notes.append(f"The run ended while {record.unfinished}. {outcome.ending.message}")
     if outcome.ranks > 1:
         notes.append(f"This is one of the script's {outcome.ranks} ranks.")
+        if outcome.virtual:
+            notes.append("The forecast leaves out communication between them.")
     gpu = GPUS.get(outcome.gpu or "")
     if record.timings or gpu is None:
         return measured_profile(script, record, gpu, notes)
@@ -77,6 +81,10 @@ def forecast_profile(script: str, record: Record, gpu: Gpu, notes: list[str]) ->
         )
     works = {name: forecast(step, record.loader, gpu) for name, step in record.steps.items()}
     work = works[AS_WRITTEN]
+    findings = find_causes(work)
+    if any(note.startswith("torch.compile") for note in notes):
+        findings = tuple(finding for finding in findings if finding.cause not in _MENDED_BY_COMPILING)
+        notes = [*notes, "The forecast is of the eager step, so causes that compiling may mend are left out."]
     variants = tuple(
         Variant(
             name,
@@ -96,7 +104,7 @@ def forecast_profile(script: str, record: Record, gpu: Gpu, notes: list[str]) ->
         tensor_core_share=work.wall_us(Kind.TENSOR_CORE) / work.kernel_time_us,
         breakdown=breakdown(work),
         precision_ceiling=precision_ceiling(work),
-        findings=find_causes(work),
+        findings=findings,
         variants=variants,
         loader=_loader_row(record),
         syncs=sync_rows(work),
@@ -186,8 +194,10 @@ def _layers(work: Workload, other: Workload | None) -> tuple[LayerRow, ...]:
 def _forecast_notes(record: Record) -> Iterator[str]:
     if record.loader:
         yield f"The loader's rate was measured on this machine, with its disk and {os.cpu_count()} cores."
+        if os.getloadavg()[0] > 1.5 * (os.cpu_count() or 1):
+            yield "The machine was busy with other work, so the loader may be faster than that."
     elif not record.steps[AS_WRITTEN].batches:
         yield "The step takes no batch from a DataLoader, so the time to prepare data is left out."
     calls = record.steps[AS_WRITTEN].calls
-    if unmodelled := sorted({call.op for call in calls if "rnn" in call.op or "fft" in call.op}):
+    if unmodelled := sorted({call.op for call in calls if call.op.startswith(_UNCOUNTED_ARITHMETIC)}):
         yield f"Only memory traffic is counted for {', '.join(unmodelled)}, so the forecast is low for them."

@@ -126,6 +126,14 @@ def read_trace(path: Path) -> Trace:
     return trace
 
 
+def holds_trace(path: Path) -> bool:
+    """Looks no further than the first event."""
+    try:
+        return path.is_file() and "ph" in next(stream_events(path, {}, frozenset()), ())
+    except (UsageError, TypeError):
+        return False
+
+
 def _identify(category: str, name: str) -> Label | None:
     """What an event is, or None for one that says nothing about the step."""
     role = _ROLES.get(category.lower())

@@ -1,4 +1,4 @@
-"""Where torch picks a fused kernel on CUDA and a chain of ops on the CPU, this makes the CPU pick one too."""
+"""Where torch picks other ops on the CPU than on CUDA, this makes a recorded step look like CUDA's."""
 
 from typing import Any
 
@@ -9,9 +9,20 @@ from ammeter.base.patching import Patches
 from ammeter.base.torch_private.interception import no_function_modes
 
 
-def prefer_fused_kernels(patches: Patches) -> None:
+def prefer_cuda_kernels(patches: Patches) -> None:
     patches.wrap(functional, "dropout", _dropout)
     patches.wrap(functional, "scaled_dot_product_attention", _attention)
+    patches.wrap(torch.nn.LSTM, "forward", _lstm)
+
+
+def _lstm(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """oneDNN's fused layer would hide the products."""
+    backend: Any = torch.backends.mkldnn
+    before, backend.enabled = backend.enabled, False
+    try:
+        return original(*args, **kwargs)
+    finally:
+        backend.enabled = before
 
 
 def _dropout(original: Any, input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:

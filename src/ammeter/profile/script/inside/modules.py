@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from ammeter.base.patching import Patches
+from ammeter.base.torch_private.profiling import uncompiled
 
 
 class RunningModules(threading.local):
@@ -24,10 +25,7 @@ class RunningModules(threading.local):
         def call(original: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             outer = self.name, self.module
             if self.module is None:
-                root = type(module).__name__
-                self._names = {
-                    id(each): f"{root}.{path}".rstrip(".") for path, each in module.named_modules()
-                }
+                self._names = _names_in(module)
             name = self._names.get(id(module), type(module).__name__)
             self.name, self.module = name, module
             try:
@@ -37,3 +35,11 @@ class RunningModules(threading.local):
                 self.name, self.module = outer
 
         patches.wrap(nn.Module, "__call__", call)
+
+
+def _names_in(model: nn.Module) -> dict[int, str]:
+    inner = uncompiled(model)
+    root = type(inner).__name__
+    return {id(model): root} | {
+        id(each): f"{root}.{path}".rstrip(".") for path, each in inner.named_modules()
+    }

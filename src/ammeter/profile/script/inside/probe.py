@@ -8,20 +8,21 @@ import os
 import time
 from collections.abc import Generator
 from dataclasses import asdict
+from statistics import median_low
 from typing import Any, TypeVar
 
 import torch
 
 from ammeter.base.patching import Patches
 from ammeter.launch.probe import ProbeContext
-from ammeter.profile.script.inside.cuda_kernels import prefer_fused_kernels
+from ammeter.profile.script.inside.cuda_kernels import prefer_cuda_kernels
 from ammeter.profile.script.inside.loaders import Loaders
 from ammeter.profile.script.inside.precision import force_float32, force_mixed
 from ammeter.profile.script.inside.recorder import MAX_CALLS, Recorder
 from ammeter.profile.script.inside.steps import Steps
 from ammeter.profile.script.inside.tracing import start_tracing
 from ammeter.profile.script.record import AS_WRITTEN, CACHED, FLOAT32, MIXED, Record, RecordedStep, Timing
-from ammeter.virtual.places import HOST, raw_place
+from ammeter.virtual.places import UNSURE, raw_place
 
 _Result = TypeVar("_Result")
 Plan = Generator[None, bool, _Result]
@@ -85,7 +86,7 @@ class ProfileProbe:
         with Patches() as patches:
             self._time_loader()
             if other := self._change_precision(patches):
-                yield from self._record_step(other, count=1)
+                yield from self._record_other(other)
 
     def _measure(self) -> Plan[None]:
         self._begin("waiting for the first optimizer step")
@@ -104,7 +105,19 @@ class ProfileProbe:
         with Patches() as patches:
             if other := self._change_precision(patches):
                 yield from self._time_steps(other)
-                yield from self._record_step(other, count=1)
+                yield from self._record_other(other)
+
+    def _record_other(self, variant: str) -> Plan[None]:
+        yield from self._record_step(variant, count=1)
+        steps = self._record.steps
+        if (precision := steps[variant].precision) == steps[AS_WRITTEN].precision:
+            del steps[variant]
+            self._record.timings.pop(variant, None)
+            self._note(
+                f"The products stay {precision} with or without autocast, so no other precision is shown."
+            )
+        elif variant == MIXED:
+            self._note("The mixed step runs each model under autocast, with no loss scaling.")
 
     def _record_step(self, variant: str, count: int = _RECORDED_STEPS) -> Plan[None]:
         self._begin(f"recording a step ({variant})")
@@ -114,12 +127,16 @@ class ProfileProbe:
         started = time.monotonic()
         with Patches() as patches:
             if self._context.virtual:
-                prefer_fused_kernels(patches)
+                prefer_cuda_kernels(patches)
             recorder.start(patches)
+            if count == 1 and self._steps.several_optimizers:
+                yield  # this step still uses a forward pass from before the recording
+                recorder.take_step(0)
             while len(applied) < count and len(skipped) < _MOST_SKIPPED:
                 (applied if (yield) else skipped).append(recorder.take_step(self._loaders.batches))
-                steps = sorted(applied or skipped, key=lambda step: len(step.calls))
-                self._record.steps[variant] = steps[(len(steps) - 1) // 2]
+                by_length = {len(step.calls): step for step in applied or skipped}  # the latest of each
+                typical = median_low(len(step.calls) for step in applied or skipped)
+                self._record.steps[variant] = by_length[typical]
                 if time.monotonic() - started > _SLOW_SECONDS and len(applied) + len(skipped) > 1:
                     break
         if not applied:
@@ -148,7 +165,7 @@ class ProfileProbe:
         path = os.path.join(self._context.options["folder"], f"{os.getpid()}.json")
         warm_up = 2 + self._loaders.queued_batches  # workers fill their queue while the profiler starts
         with Patches() as patches:
-            profiler = start_tracing(patches, self._context.user, warm_up, TRACED_STEPS, path)
+            profiler = start_tracing(patches, self._context, warm_up, TRACED_STEPS, path)
             for _ in range(warm_up + TRACED_STEPS):
                 yield
                 profiler.step()
@@ -162,13 +179,9 @@ class ProfileProbe:
         if step.precision in ("fp32", "tf32"):
             has_bf16 = torch.cuda.get_device_capability() >= (8, 0)
             force_mixed(patches, torch.bfloat16 if has_bf16 else torch.float16)
-            self._note("The mixed step runs each model under autocast, with no loss scaling.")
             return MIXED
-        if step.precision != "fp64" and any(call.cast for call in step.calls):
-            force_float32(patches)
-            return FLOAT32
-        self._note(f"The model's own weights are {step.precision}, so no other precision was tried.")
-        return None
+        force_float32(patches)
+        return FLOAT32
 
     def _time_loader(self) -> None:
         if self._record.loader is not None:
@@ -178,8 +191,11 @@ class ProfileProbe:
         except Exception as error:  # the user's dataset, outside the script's own loop
             self._note(f"The loader could not be timed alone: {type(error).__name__}: {error}")
 
-    def _on_gpu(self, tensor: torch.Tensor) -> bool:
-        return raw_place(tensor) != HOST if self._context.virtual else tensor.is_cuda
+    def _on_gpu(self, tensor: torch.Tensor) -> bool | None:
+        if not self._context.virtual:
+            return tensor.is_cuda
+        place = raw_place(tensor)
+        return None if place == UNSURE else place >= 0
 
     def _note(self, sentence: str) -> None:
         if sentence not in self._record.notes:

@@ -37,14 +37,16 @@ _SHAPE_ONLY = ("_like", "new_zeros", "new_ones", "new_full")  # these do not rea
 
 
 class Recorder(interception.EagerDispatchMode):
-    def __init__(self, user: UserCode, steps: Steps, on_gpu: Callable[[torch.Tensor], bool]) -> None:
+    def __init__(self, user: UserCode, steps: Steps, on_gpu: Callable[[torch.Tensor], bool | None]) -> None:
+        """`on_gpu` gives None where it cannot tell. Such a tensor's work counts, but never as a sync."""
         super().__init__()  # type: ignore[no-untyped-call]
         self._user = user
         self._steps = steps
         self._on_gpu = on_gpu
         self._modules = RunningModules()
         self._calls: list[Call] = []
-        self._node_places: dict[int, Place] = {}
+        self._node_places: dict[int, Place] = {}  # kept across steps, since a graph may outlive one
+        self._recurrent: set[Place] = set()  # cuDNN runs all of an RNN's time steps in one call
         self._made: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
         self._activation_bytes = 0
         self._in_backward = self._in_read = False
@@ -60,7 +62,6 @@ class Recorder(interception.EagerDispatchMode):
     def take_step(self, batches: int) -> RecordedStep:
         step = RecordedStep(tuple(self._calls), self._activation_bytes, batches)
         self._calls, self._activation_bytes = [], 0
-        self._node_places.clear()
         self._made.clear()
         return step
 
@@ -104,13 +105,15 @@ class Recorder(interception.EagerDispatchMode):
         place = self._place()
         if node is None:
             self._node_places.setdefault(newest_node(), place)
+            if isinstance(self._modules.module, nn.RNNBase):
+                self._recurrent.add(place)
         elif place.module is None:  # unless a checkpointed layer is running again
             place = self._node_places.get(node, place)
         inputs = [each for each in tensors_in((*args, *kwargs.values())) if each.layout == torch.strided]
         outputs = [each for each in tensors_in([result]) if each.layout == torch.strided]
-        if not any(map(self._on_gpu, (*inputs, *outputs))):
+        if all(self._on_gpu(each) is False for each in (*inputs, *outputs)):
             return
-        if name == "lift_fresh" and outputs[0].dim():
+        if name == "lift_fresh" and outputs[0].dim() and self._on_gpu(outputs[0]):
             self._add(Call("sync", "a tensor made from Python data", place))
         if (
             name in ("_to_copy", "copy_")
@@ -143,15 +146,15 @@ class Recorder(interception.EagerDispatchMode):
                 backward=node is not None,
                 cast=is_cast and result.is_floating_point(),
                 optimizer=None if optimizer is None else type(optimizer).__name__,
-                batched=_is_batched(name, optimizer) or isinstance(self._modules.module, nn.RNNBase),
+                batched=_is_batched(name, optimizer) or place in self._recurrent,
             )
         )
-        if sync := sync_in(name, args, kwargs, self._on_gpu):
+        if (sync := sync_in(name, args, kwargs, self._on_gpu)) and any(map(self._on_gpu, inputs)):
             self._add(Call("sync", sync, place))
 
     def _note_transfer(self, name: str, args: Any, kwargs: dict[str, Any], result: Any, place: Place) -> bool:
         source = args[1] if name == "copy_" else args[0]
-        if not isinstance(source, torch.Tensor) or self._on_gpu(source) == self._on_gpu(result):
+        if not isinstance(source, torch.Tensor) or {*map(self._on_gpu, (source, result))} != {True, False}:
             return False
         what = "a copy to the host" if self._on_gpu(source) else "a copy to the GPU"
         self._add(Call("transfer", what, place, _bytes([source])))

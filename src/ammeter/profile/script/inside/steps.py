@@ -16,6 +16,7 @@ class Steps:
     def __init__(self, patches: Patches, on_step: Callable[[bool], None]) -> None:
         """`on_step` is told whether the update was applied or skipped for an overflow."""
         self.stepping: list[torch.optim.Optimizer] = []  # an optimizer may wrap another
+        self.several_optimizers = False
         self._on_step = on_step
         self._leader: object = None
         self._updates = 0
@@ -49,3 +50,5 @@ class Steps:
             self._leader = optimizer
         if optimizer is self._leader:
             self._on_step(applied)
+        else:
+            self.several_optimizers = True

@@ -32,7 +32,7 @@ def explicit_syncs() -> Iterator[tuple[object, str]]:
 
 
 def sync_in(
-    op: str, args: Sequence[Any], kwargs: dict[str, Any], on_gpu: Callable[[torch.Tensor], bool]
+    op: str, args: Sequence[Any], kwargs: dict[str, Any], on_gpu: Callable[[torch.Tensor], bool | None]
 ) -> str | None:
     """What to call the sync that this op on the GPU makes, if it makes one."""
     if op in _OPS:

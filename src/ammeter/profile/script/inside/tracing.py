@@ -11,20 +11,20 @@ import torch
 from torch.profiler import ProfilerActivity, profile, record_function, schedule
 
 from ammeter.base.patching import Patches
-from ammeter.base.sites import UserCode
 from ammeter.base.torch_private.launching import loader_iterator_class
+from ammeter.launch.probe import ProbeContext
 from ammeter.profile.script.inside.modules import RunningModules
 from ammeter.profile.script.inside.syncs import READS, explicit_syncs
 from ammeter.profile.trace.frames import MODULE_PREFIX
 
 
-def start_tracing(patches: Patches, user: UserCode, warm_up: int, steps: int, path: str) -> profile:
+def start_tracing(patches: Patches, context: ProbeContext, warm_up: int, steps: int, path: str) -> profile:
     """The trace is written to `path` by the last of `warm_up + steps` calls of the result's `step`."""
 
     @contextmanager
     def labelled(module: str | None = None) -> Iterator[None]:
         with ExitStack() as stack:
-            if site := user.site():
+            if site := context.user.site():
                 stack.enter_context(record_function(f"{site.file}({site.line}): call"))
             if module:
                 stack.enter_context(record_function(MODULE_PREFIX + module))
@@ -35,7 +35,8 @@ def start_tracing(patches: Patches, user: UserCode, warm_up: int, steps: int, pa
             return original(*args, **kwargs)
 
     RunningModules().follow(patches, labelled)
-    for method in (*READS, "cpu", "backward"):
+    moves = () if context.virtual else ("to", "cuda", "cpu")  # the virtual GPU knows these by identity
+    for method in (*READS, *moves, "backward"):
         patches.wrap(torch.Tensor, method, with_line)
     for owner, _ in explicit_syncs():
         patches.wrap(owner, "synchronize", with_line)
