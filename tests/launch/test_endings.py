@@ -1,6 +1,7 @@
 """However a script ends, there is a report and no process is left."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -91,9 +92,11 @@ def test_a_helpers_failure_is_the_scripts_to_handle(tmp_path):
 @on_linux
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_to_ammeter_ends_the_script(tmp_path, number):
-    write(tmp_path, STRAYS + "while True:\n    try: time.sleep(600)\n    except BaseException: pass")
+    # Once ammeter itself is killed, nothing adopts an orphan that has left the session.
+    strays = STRAYS.replace("setsid", "") if number == signal.SIGKILL else STRAYS
+    write(tmp_path, strays + "while True:\n    try: time.sleep(600)\n    except BaseException: pass")
     command = [sys.executable, "-m", "ammeter", "check", "--json=r.json", "--allow-write=.", "train.py"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, cwd=tmp_path, env={**os.environ, "TMPDIR": str(tmp_path)}) as process:
         wait_until((tmp_path / "pids").exists)
         process.send_signal(number)
         code = process.wait(120)

@@ -15,6 +15,11 @@ _PATIENCE = 60.0  # for a supervisor's last word, once every script has ended or
 _TIMEOUT = timedelta(seconds=120)
 
 
+def _opening_of_paths_in(folder: str) -> str:
+    """As they are spelt in JSON."""
+    return json.dumps(os.path.join(folder, ""))[:-1]
+
+
 class Peers:
     """Talks through torchrun's own store. If that store is lost, the report covers the ranks heard from."""
 
@@ -68,8 +73,11 @@ class Peers:
 
     def exchange(self, records: list[Record], timed_out: bool) -> tuple[list[Record], bool]:
         """Everyone's records, and whether anyone reached the time limit."""
+        here = _opening_of_paths_in(os.getcwd())
         self._set(f"ended/{self.rank}")
-        self._set(f"records/{self.rank}", json.dumps([[record.dumps() for record in records], timed_out]))
+        self._set(
+            f"records/{self.rank}", json.dumps([[record.dumps() for record in records], timed_out, here])
+        )
         keys = self._everyone("records")
         # A rank may work on alone for long, but not once the job has halted.
         with suppress(RuntimeError):
@@ -81,8 +89,9 @@ class Peers:
             if rank == self.rank:
                 continue
             if self._has(key):
-                texts, late = json.loads(self._store.get(key))
-                gathered += map(Record.loads, texts)
+                texts, late, there = json.loads(self._store.get(key))
+                # A host may keep the project elsewhere, and its findings are on the same lines all the same.
+                gathered += [Record.loads(text.replace(there, here)) for text in texts]
                 timed_out |= late
             else:
                 lost = Ending("crashed", "Its host or its supervisor was lost.", rank=rank)

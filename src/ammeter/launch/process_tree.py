@@ -1,6 +1,5 @@
 """Finds and ends every process that a job started, even those that left its session."""
 
-import ctypes
 import os
 import signal
 import sys
@@ -17,6 +16,8 @@ def adopting_orphans() -> Iterator[None]:
     if sys.platform != "linux":
         yield
         return
+    import ctypes
+
     prctl, before = ctypes.CDLL(None).prctl, ctypes.c_int()
     prctl(_GET_CHILD_SUBREAPER, ctypes.byref(before), 0, 0, 0)
     prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -69,9 +70,21 @@ def _members(sessions: set[int], marker: bytes, others: set[int]) -> set[int]:
         # Another job of this process is not adopted: it carries orders of its own.
         if session in sessions or (adopted and (_carries(pid, marker) or not _carries(pid, b"AMMETER_"))):
             found.add(pid)
+    return _with_descendants(found, table)
+
+
+def _with_descendants(found: set[int], table: dict[int, list[bytes]]) -> set[int]:
     while more := {pid for pid, status in table.items() if int(status[1]) in found} - found:
         found |= more
     return found
+
+
+def kill_own_tree() -> None:
+    """For a process whose supervisor has been killed: end its descendants, its group and itself."""
+    for pid in _with_descendants({os.getpid()}, _table()) - {os.getpid()}:
+        with suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+    os.killpg(0, signal.SIGKILL)
 
 
 def kill_all(leaders: Iterable[int], marker: str, others: set[int]) -> None:

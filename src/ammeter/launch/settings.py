@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,7 +63,7 @@ def _decoded(data: bytes) -> str:
 
 def _table(file: Path) -> Any:
     try:
-        text = _decoded(file.read_bytes())
+        text = re.sub("\r\n?", "\n", _decoded(file.read_bytes()))
     except OSError:
         return None
     if "ammeter" not in text:

@@ -66,7 +66,9 @@ def _finding(finding: Finding, width: int) -> Iterator[Text]:
 def _unexercised(verdict: Verdict, width: int) -> Iterator[Text]:
     if verdict.unexercised and verdict.seen.steps:
         rules = ", ".join(sorted(verdict.unexercised))
-        yield from _paragraph(f"This run gave these rules no chance to fire: {rules}.", width, "- ", style="dim")
+        yield from _paragraph(
+            f"This run gave these rules no chance to fire: {rules}.", width, "- ", style="dim"
+        )
 
 
 def _failures(verdict: Verdict, width: int) -> Iterator[Text]:

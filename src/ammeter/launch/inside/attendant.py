@@ -17,6 +17,7 @@ from ammeter.base.errors import StopRun
 from ammeter.base.sites import Site, UserCode
 from ammeter.launch.job import Orders
 from ammeter.launch.probe import Probe
+from ammeter.launch.process_tree import is_running, kill_own_tree
 from ammeter.launch.records import Ending, Mailbox, Record
 
 _BEAT = 0.1
@@ -169,10 +170,8 @@ class Attendant:
             self._stop_as_asked(frame)
 
     def _follow_the_supervisor(self) -> None:
-        try:
-            os.kill(self._orders.supervisor, 0)
-        except OSError:
-            os.killpg(0, signal.SIGKILL)
+        if not is_running(self._orders.supervisor):
+            kill_own_tree()
 
     def _beat(self) -> None:
         main = threading.main_thread().ident or 0

@@ -1,6 +1,7 @@
 """Follows one Python process of a job from its start to its end."""
 
 import atexit
+import gc
 import os
 import pkgutil
 import sys
@@ -12,9 +13,9 @@ from importlib import import_module
 from types import ModuleType, TracebackType
 from typing import TYPE_CHECKING, Any
 
-from ammeter.base.errors import CannotImitate, StopRun, UsageError
+from ammeter.base.errors import StopRun, UsageError
 from ammeter.base.patching import Patches
-from ammeter.base.sites import OWN_ROOT, UserCode
+from ammeter.base.sites import OWN_ROOT, Site, UserCode
 from ammeter.launch.command import ORDERS, ROOT
 from ammeter.launch.inside.attendant import Attendant
 from ammeter.launch.inside.imports import ImportWatcher
@@ -33,15 +34,6 @@ def attend() -> None:
         _Unwatched(orders, root)
     else:
         _Supervised(orders, root, orders.scratch)
-
-
-def _cannot_imitate(error: BaseException | None) -> CannotImitate | None:
-    """Libraries wrap errors in their own, so look along the chain."""
-    for _ in range(20):
-        if error is None or isinstance(error, CannotImitate):
-            return error
-        error = error.__cause__ or error.__context__
-    return None
 
 
 class _Process(ABC):
@@ -91,6 +83,18 @@ class _Process(ABC):
         self._equipment = Equipment(self._patches, self._orders.job, self._orders.scratch is not None)
         return self._equipment
 
+    def _cannot_imitate(self, error: BaseException) -> str | None:
+        """One sentence, if the script needs a real GPU. Libraries wrap errors, so look along the chain."""
+        if self._equipment is None or not self._equipment.device.virtual:
+            return None
+        from ammeter.virtual.limits import cannot_imitate
+
+        for _ in range(20):
+            if sentence := cannot_imitate(error):
+                return sentence
+            error = error.__cause__ or error.__context__ or error
+        return None
+
     @abstractmethod
     def _uncaught(
         self, show: Callable[..., None], kind: type, error: BaseException, trace: TracebackType | None
@@ -113,7 +117,7 @@ class _Unwatched(_Process):
     ) -> None:
         if isinstance(error, UsageError):
             print(f"ammeter: {error}", file=sys.stderr)
-        elif limit := _cannot_imitate(error):
+        elif limit := self._cannot_imitate(error):
             site = UserCode(self._orders.user_roots).site_of(error)
             print(f"ammeter: {f'{site}: ' if site else ''}{limit}", file=sys.stderr)
         else:
@@ -146,9 +150,13 @@ class _Supervised(_Process):
         if attendant.here:
             attendant.start()
         attendant.post()
+        collecting = gc.isenabled()
+        gc.disable()  # importing makes many objects and little garbage
         try:
             yield
         finally:
+            if collecting:
+                gc.enable()
             attendant.record.loading = before
             attendant.post()
 
@@ -262,10 +270,12 @@ class _Supervised(_Process):
             return
         attendant.record.child_exits = spawned_exits(error)
         site = self._user.site_of(error)
+        if isinstance(error, SyntaxError) and (file := self._user.path(error.filename or "<string>")):
+            site = Site(file, error.lineno or 1)
         if isinstance(error, StopRun):
             attendant.halt(attendant.ending_at("stopped", _sentence(str(error) or "stopped"), site), error)
-        if limit := _cannot_imitate(error):
-            attendant.halt(attendant.ending_at("unsupported", _sentence(str(limit)), site), error)
+        if limit := self._cannot_imitate(error):
+            attendant.halt(attendant.ending_at("unsupported", _sentence(limit), site), error)
         if self._pace is not None:
             self._pace.excuse(error)
         attendant.halt(attendant.ending_at("crashed", _headline(error), site, _trace(error)), error)
@@ -297,6 +307,7 @@ class _Supervised(_Process):
             self._crashed(error)  # the script has an excepthook of its own
         error = self._exit[0] if self._exit and self._exit[1] == attendant.signs_of_life else None
         attendant.close(attendant.ending_at("finished", "The script ran to its end.", None), error)
+        gc.freeze()  # or Python would go through all of torch's objects several times as it exits
 
 
 def _sentence(text: str) -> str:

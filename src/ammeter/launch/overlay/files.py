@@ -109,8 +109,9 @@ class Files:
     def reading(self, name: str, follows: bool = True) -> Callable[..., Any]:
         """The stand-in for a function that only looks at the path that it is given first."""
 
-        def call(path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> Any:
-            if not isinstance(path, int):
+        def call(path: Any, *args: Any, **kwargs: Any) -> Any:
+            if not (isinstance(path, int) or self._layers.is_empty()):
+                dir_fd = kwargs.pop("dir_fd", None)
                 path = self.to_read(path, dir_fd, follows and kwargs.get("follow_symlinks", True))
             return getattr(real, name)(path, *args, **kwargs)
 
@@ -154,6 +155,7 @@ class Files:
 
     def symlink(self, src: Any, dst: Any, target_is_directory: bool = False, *, dir_fd: Any = None) -> None:
         real.symlink(src, self._to_create(dst, dir_fd))
+        self._layers.announce_change()
 
     def link(
         self,

@@ -44,6 +44,7 @@ class Layers:
         self._journal = os.path.join(folder, "journal")
         self._journal_read = 0
         self._sources: dict[str, str | None] = {}  # path: where its real content lies, or None if deleted
+        self._folders: set[str] = set()  # known not to be links, until the journal next grows
         self._new_lock()
         os.register_at_fork(after_in_child=self._new_lock)
         with suppress(FileExistsError):
@@ -55,6 +56,10 @@ class Layers:
 
     # Looking
 
+    def is_empty(self) -> bool:
+        """Whether nothing has been changed yet, by any process."""
+        return not (self._journal_read or real.stat(self._journal).st_size)
+
     def visible(self, path: str) -> str:
         """The name by which the script knows a path that may lie in the scratch folder."""
         return (path[len(self._upper) :] or "/") if within(path, self._upper) else path
@@ -62,7 +67,10 @@ class Layers:
     def resolve(self, path: str, follow: bool = True) -> str:
         """An absolute path without its links and dots, as the script would find it."""
         self._catch_up()
-        done, links, pending = "", 0, self.visible(path).split("/")[::-1]
+        path = self.visible(path)
+        folder, _, name = path.rpartition("/")
+        done, pending = (folder, [name]) if folder in self._folders else ("", path.split("/")[::-1])
+        links = 0
         while pending:
             part = pending.pop()
             if part == "..":
@@ -72,7 +80,11 @@ class Layers:
                 # The links in /proc stand for open files, and their text need not be a path.
                 if here == "/proc":
                     return "/".join([here, *reversed(pending)])
-                if (pending or follow) and stat.S_ISLNK(_mode(actual := self.actual(here))):
+                looks = (pending or follow) and here not in self._folders
+                mode = _mode(actual := self.actual(here)) if looks else 0
+                if stat.S_ISDIR(mode):
+                    self._folders.add(here)
+                if stat.S_ISLNK(mode):
                     if (links := links + 1) > _MOST_LINKS:
                         raise refusal(errno.ELOOP)
                     target = self.visible(real.readlink(actual))
@@ -131,6 +143,8 @@ class Layers:
         folder = os.path.dirname(path)
         if not stat.S_ISDIR(mode := self.mode(folder)):
             raise refusal(errno.ENOTDIR if mode else errno.ENOENT)
+        if self.is_empty():
+            self.announce_change()
         made = self._upper
         for part in folder.split("/")[1:]:
             with suppress(FileExistsError):
@@ -204,6 +218,8 @@ class Layers:
                 self._drop(target)
             if folder or _mode(self.lower(source)):
                 self._write_down(source, target)
+            elif stat.S_ISLNK(_mode(destination)):
+                self.announce_change()
 
     # The journal
 
@@ -217,6 +233,10 @@ class Layers:
             finally:
                 fcntl.flock(journal, fcntl.LOCK_UN)  # a worker forked meanwhile would hold it for ever
 
+    def announce_change(self) -> None:
+        """Make every process look again at what it took for granted."""
+        self._write_down("", None)
+
     def _write_down(self, source: str, target: str | None) -> None:
         with _opened(self._journal, os.O_WRONLY | os.O_APPEND) as journal:
             real.write(journal, json.dumps([source, target]).encode() + b"\n")
@@ -229,7 +249,10 @@ class Layers:
         with self._lock, _opened(self._journal, os.O_RDONLY) as journal:
             text = real.pread(journal, max(size - self._journal_read, 0), self._journal_read)
             for line in text.split(b"\n")[:-1]:
-                self._replay(*json.loads(line))
+                source, target = json.loads(line)
+                if source:
+                    self._replay(source, target)
+                self._folders.clear()
                 self._journal_read += len(line) + 1
 
     def _replay(self, source: str, target: str | None) -> None:
