@@ -139,6 +139,19 @@ def test_cpu_tensors_keep_the_cpus_arithmetic_beside_a_virtual_gpu(virtual):
     assert uses_tf32("cpu") == (False, False)
 
 
+@pytest.mark.parametrize("in_rnns", [True, False])
+def test_recurrent_layers_follow_cudnns_flag_forward_and_backward(virtual, in_rnns):
+    torch.backends.cudnn.rnn.fp32_precision = "tf32" if in_rnns else "ieee"
+    torch.backends.cuda.matmul.fp32_precision = "ieee" if in_rnns else "tf32"
+    rnn = torch.nn.RNN(1, 1, nonlinearity="relu", bias=False).cuda()
+    torch.nn.init.constant_(rnn.weight_ih_l0, FINE)
+    x, y = (torch.ones(1, 1, device="cuda", requires_grad=True) for _ in "xy")
+    inside, outside = rnn(x)[0], F.linear(y, rnn.weight_ih_l0)
+    (inside + outside).backward()
+    rounded = [value.item() == 1 for value in (inside, x.grad, outside, y.grad)]
+    assert rounded == [in_rnns, in_rnns, not in_rnns, not in_rnns]
+
+
 def test_the_innermost_emulation_wins(virtual):
     with ammeter.emulate("v100"):
         assert uses_tf32("cuda") == (False, False)

@@ -103,6 +103,7 @@ def test_each_device_has_its_own_autocast(cuda):
 
     with torch.autocast("cuda"):
         assert types() == (torch.float32, torch.float16)
+        assert (torch.FloatTensor(2, 2).zero_() @ host).dtype == torch.float32
         assert host.half().softmax(0).dtype == torch.float16
     with torch.autocast("cpu"):
         assert types() == (torch.bfloat16, torch.float32)

@@ -125,6 +125,12 @@ def test_data_parallel_splits_the_batch_as_real_gpus_do(virtual):
         model.cpu()(torch.ones(4, 1), tag="")
 
 
+def test_cuda_inside_a_replica_means_the_replicas_device(virtual):
+    model = nn.Linear(2, 1).cuda(1)
+    model.register_forward_hook(lambda module, inputs, output: output + torch.ones(1).cuda())
+    assert nn.DataParallel(model, [1, 0], output_device=0)(torch.ones(4, 2)).device.index == 0
+
+
 def test_data_parallel_on_one_gpu_moves_the_module_and_its_input(cuda):
     model = nn.DataParallel(nn.Linear(2, 1), device_ids=[0])
     assert model(torch.ones(3, 2)).is_cuda and next(iter(model.state_dict())) == "module.weight"

@@ -57,7 +57,8 @@ def _asks_for_tf32(flag: str | None) -> bool:
 @contextmanager
 def _in_true_float32(flag: str | None, on_cuda: bool) -> Iterator[None]:
     """The flags that a script sets for its GPU must not lower this machine's own precision as well."""
-    owner = None if flag is None else _flag_owner(flag) if on_cuda else getattr(torch.backends.mkldnn, flag)
+    on_cpu = getattr(torch.backends.mkldnn, "conv" if flag == "conv" else "matmul")
+    owner = None if flag is None else _flag_owner(flag) if on_cuda else on_cpu
     before = "ieee" if owner is None else owner.fp32_precision
     if owner is None or before in ("ieee", "none"):
         yield

@@ -70,7 +70,9 @@ def _clear_cache(original: Callable[[], None]) -> None:
 def _kernel(op: Any, caster: _Caster) -> Callable[..., Any]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with no_function_modes(), without_cuda_autocast():
-            return caster(op, args, kwargs)
+            if any(raw_place(tensor) >= 0 for tensor in tensors_in(args)):
+                return caster(op, args, kwargs)
+            return op(*args, **kwargs)
 
     return kernel
 
@@ -143,9 +145,7 @@ def _in_widest(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _refuse(message: str, op: Any, args: Any, kwargs: Any) -> Any:
-    if place_among(args, kwargs) >= 0:
-        raise RuntimeError(message)
-    return op(*args, **kwargs)
+    raise RuntimeError(message)
 
 
 def call_extension(op: Any, args: Any, kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from ammeter.base.torch_private import cuda_hooks
 from ammeter.base.torch_private.interception import OPERATOR_TYPES
-from ammeter.virtual import half_fft, refusals
+from ammeter.virtual import half_fft, recurrence, refusals
 from ammeter.virtual.attention import attend, attend_inside
 from ammeter.virtual.autocast import call_extension
 from ammeter.virtual.machine import Machine
@@ -39,6 +39,7 @@ class CallMode(TorchFunctionMode):
             cuda_hooks.pad_packed_sequence: _lengths_on_host,
             torch.nn.functional.scaled_dot_product_attention: lambda *call: attend(machine, *call),
             torch.nn.functional.multi_head_attention_forward: attend_inside,
+            **dict.fromkeys(recurrence.LAYERS, recurrence.run_layer),
             **dict.fromkeys(half_fft.TRANSFORMS, half_fft.transform),
         }
 

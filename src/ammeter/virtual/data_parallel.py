@@ -63,7 +63,13 @@ def _run(module: nn.Module, indices: list[int], output: int, dim: int, args: Any
     args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(home), (args, kwargs))
     if len(indices) == 1:
         return module(*args, **kwargs)
-    (args, kwargs), *others = _pieces((args, kwargs), len(indices), dim)
+    with torch.cuda.device(home):  # a replica's own device is the current one
+        results = _in_turn(module, _pieces((args, kwargs), len(indices), dim))
+    return _gathered(results, cuda_device(output), dim)
+
+
+def _in_turn(module: nn.Module, pieces: list[Any]) -> list[Any]:
+    (args, kwargs), *others = pieces
     results = [module(*args, **kwargs)]
     # Only the first replica's updates to buffers, such as batch norm's statistics, reach the module.
     buffers = [(owner, *named) for owner in module.modules() for named in owner.named_buffers(recurse=False)]
@@ -75,7 +81,7 @@ def _run(module: nn.Module, indices: list[int], output: int, dim: int, args: Any
     finally:
         for owner, name, buffer in buffers:
             setattr(owner, name, buffer)
-    return _gathered(results, cuda_device(output), dim)
+    return results
 
 
 def _pieces(value: Any, count: int, dim: int) -> list[Any]:

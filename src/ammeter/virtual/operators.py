@@ -8,7 +8,7 @@ import torch
 from ammeter.base.errors import CannotImitate
 from ammeter.base.torch_private import interception
 from ammeter.base.torch_private.interception import EagerDispatchMode, Operator, no_function_modes
-from ammeter.virtual import collectives, refusals, sync_batch_norm
+from ammeter.virtual import collectives, recurrence, refusals, sync_batch_norm
 from ammeter.virtual.arithmetic import Arithmetic, Product, product_of
 from ammeter.virtual.emulation import defers_to_subclass, emulating
 from ammeter.virtual.machine import Machine
@@ -94,10 +94,12 @@ class OperatorMode(EagerDispatchMode):
     def _run(self, plan: _Plan, place: int, args: Any, kwargs: dict[str, Any]) -> Any:
         op = plan.op
         try:
-            if plan.product is not None and not emulating.now:
+            if (product := plan.product) is not None and not emulating.now:
                 if place >= 0:
                     refusals.check_product(plan.name, args, self._machine.gpu)
-                return self._arithmetic.run(op, plan.product, args, kwargs)
+                if product.flag == "matmul" and recurrence.is_under_way():
+                    product = product._replace(flag="rnn")
+                return self._arithmetic.run(op, product, args, kwargs)
             if plan.name in sync_batch_norm.KERNELS:
                 return sync_batch_norm.KERNELS[plan.name](*args)
             if plan.name in collectives.KERNELS and place >= 0:

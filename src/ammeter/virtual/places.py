@@ -15,6 +15,7 @@ from ammeter.base.torch_private.interception import no_function_modes, payload
 
 HOST = -1
 UNSURE = -2
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _MARK = "_ammeter_mark"
 
 
@@ -65,7 +66,7 @@ def mark_storage(storage: torch.UntypedStorage, place: int) -> None:
 
 def _storage(tensor: torch.Tensor | None) -> torch.UntypedStorage | None:
     while tensor is not None:
-        if not hasattr(type(tensor), "__tensor_flatten__"):
+        if type(tensor) in _PLAIN or not hasattr(tensor, "__tensor_flatten__"):
             try:
                 return tensor.untyped_storage()
             except (NotImplementedError, RuntimeError, ValueError):
@@ -79,7 +80,7 @@ def raw_place(tensor: torch.Tensor) -> int:
     storage = _storage(tensor)
     if storage is None:
         return UNSURE
-    mark = getattr(storage, _MARK, None)
+    mark = storage.__dict__.get(_MARK)
     return HOST if mark is None else mark.place
 
 

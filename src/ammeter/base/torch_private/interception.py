@@ -163,6 +163,16 @@ def decompose(op: Operator, args: Any, kwargs: Any) -> Any:
     return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
 
 
+def next_node_number() -> int:
+    """Autograd numbers each thread's nodes as it makes them."""
+    return int(torch._C._autograd._get_sequence_nr())
+
+
+def running_node_number() -> int | None:
+    node = torch._C._current_autograd_node()
+    return None if node is None else int(node._sequence_nr())
+
+
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 
