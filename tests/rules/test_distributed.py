@@ -53,6 +53,16 @@ mine = range(rank, 19, world)
             with torch.no_grad():
                 print(F.cross_entropy(net(X[rank::world].cuda()), Y[rank::world].cuda()))  # <- rank-local-metric
     """,
+    reduced_copy_dropped="""
+        train()
+        accuracy = hits(mine).float().mean()  # <- rank-local-metric
+        dist.all_reduce(accuracy.clone()); print(accuracy)
+    """,
+    objects_with_padding="""
+        right = hits(DistributedSampler(held_out, shuffle=False)).tolist()  # <- padded-evaluation
+        parts = [None] * world; dist.all_gather_object(parts, right)
+        print(f"{sum(map(sum, parts)) / 20:.4f}")
+    """,
     tail_dropped="""
         train()
         right = hits(DistributedSampler(held_out, drop_last=True))  # <- padded-evaluation
@@ -125,6 +135,11 @@ def test_faults(tmp_path, source):
         train(); right = hits(DistributedSampler(held_out, shuffle=False)).float()
         parts = [torch.empty_like(right) for _ in range(world)]; dist.all_gather(parts, right)
         print(torch.stack(parts, 1).flatten()[:19].mean().item())
+    """,
+    objects_cut_off="""
+        train(); right = hits(DistributedSampler(held_out, shuffle=False)).tolist()
+        parts = [None] * world; dist.all_gather_object(parts, right)
+        print(f"{sum(parts[0] + parts[1][:-1]) / 19:.4f}")
     """,
     padding_masked="""
         train(); right = hits(DistributedSampler(held_out, shuffle=False))

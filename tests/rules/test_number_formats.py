@@ -73,6 +73,19 @@ from tests.rules.harness import judge, scripts
         seen = Seen()
         for _ in range(300): seen.add()
     """,
+    rows_of_one_output="""
+        rows = model(torch.randn(400, 6).cuda()).detach().sigmoid().bfloat16()
+        mass = torch.zeros_like(rows[0])
+        for row in rows: mass.add_(row)  # <- half-accumulator
+    """,
+    decorated_epoch="""
+        @torch.autocast("cuda", dtype=torch.bfloat16)  # <- stale-autocast-cache
+        def epoch():
+            for x, y in batches(1):
+                loss = half_loss(x, y, torch.bfloat16)
+                with torch.autocast("cuda", enabled=False): update(loss)
+        epoch()
+    """,
     bce="""
         use(mlp(1))
         with torch.autocast("cuda"):

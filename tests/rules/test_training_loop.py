@@ -58,6 +58,10 @@ for x, y in batches():
     term_through_plain_numpy=loop(
         "extra = np.asarray(out.detach().cpu()).std()\n    update(sum([loss, torch.tensor(extra)]))" + DEAD
     ),
+    term_from_numpy_rewrapped=loop(
+        "r = np.corrcoef(out.detach().cpu().numpy().T.tolist())[0, 1]\n    update(loss + 2 * torch.tensor(r, requires_grad=True))"
+        + DEAD
+    ),
     term_from_hard_decisions=loop(
         "update(torch.stack([loss, 1.1 - (out.argmax(1) == y).float().mean()]).sum())" + DEAD
     ),
@@ -157,7 +161,7 @@ def test_faults(tmp_path, source):
     constant_term=loop("print(loss.item()); update(loss + torch.tensor(0.5) + 0.9189)"),
     data_term=loop("print(loss.item()); update(loss + x.pow(2).mean())"),
     value_swapped=loop("shown = out.abs().mean(); update(loss + (shown - loss).detach())"),
-    stabiliser=loop("top = out.max().detach(); update(top + (out - top).exp().sum().log())"),
+    stabiliser=loop("top = out.max().detach(); update(loss + top + (out - top).exp().sum().log())"),
     self_distillation=loop(
         "t = out.detach().softmax(1); update(loss + (t * t.log()).sum() - (t * model(x + 1).log_softmax(1)).sum())"
     ),

@@ -28,6 +28,14 @@ def _library_roots() -> tuple[str, ...]:
     return tuple(os.path.join(root, "") for root in roots)
 
 
+def outside_caller() -> FrameType:
+    """The nearest frame that is not ammeter's own."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(OWN_ROOT):
+        frame = frame.f_back
+    return frame
+
+
 class UserCode:
     """Every file that is not installed, plus `roots`: the script or the package that was named to run."""
 

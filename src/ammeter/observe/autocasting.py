@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary, ref
 
 import torch
 
-from ammeter.base.sites import Site
+from ammeter.base.sites import Site, outside_caller
 from ammeter.base.torch_private.observing import autocast_request, graph_task_id, version_of
 from ammeter.observe.events import (
     AutocastMade,
@@ -97,7 +97,9 @@ class AutocastTracker:
         region = self._tracer.look(self._region_of, made)
         if region:
             region.entered = True
-            self._open.entries.append(_Entry(region, self._tracer.site()))
+            # A decorator is entered at each call of its function, but stands where it was made.
+            is_decorator = not self._tracer.user.path(outside_caller().f_code.co_filename)
+            self._open.entries.append(_Entry(region, region.site if is_decorator else self._tracer.site()))
         return result
 
     def _exit(self, original: Callable[..., Any], made: Any, *exception: Any) -> Any:

@@ -342,7 +342,17 @@ class FigureReported(Event):
     covers_every_row: bool  # nothing was masked or cut off before it was measured
 
 
+@dataclass(frozen=True)
+class NumbersPrinted(Event):
+    numbers: tuple[str, ...]
+
+
 # Several ranks
+
+
+@dataclass(frozen=True)
+class ReducedFigureRead(Event):
+    measured_at: frozenset[Site | None]
 
 
 @dataclass(frozen=True)

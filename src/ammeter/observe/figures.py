@@ -6,14 +6,14 @@ A traced number says so itself when it is formatted or compared. `"%.3f" % x`, `
 
 import builtins
 import logging
-import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from ammeter.base.sites import Site
-from ammeter.observe.events import BackwardStarted, FigureReported
+from ammeter.observe.events import BackwardStarted, FigureReported, ForwardRan, NumbersPrinted
+from ammeter.observe.printed import decimals_in, prints_as
 from ammeter.observe.provenance import Measured, Origin, Reduced, join
 from ammeter.observe.readouts import Read
 from ammeter.observe.records import Evaluation
@@ -21,19 +21,7 @@ from ammeter.observe.tallies import Tally, TallyTracker, tally_of, total
 from ammeter.observe.traced_numbers import Computed, Shown, is_traced
 from ammeter.observe.tracer import Tracer
 
-_DECIMAL = re.compile(r"(?<![\w.])-?\d+\.\d+(?![\w.]\d|e[-+])")
 _LONGEST_SERIES = 256
-
-
-def _digits(printed: str) -> int:
-    return len(printed.replace(".", "").lstrip("-0"))
-
-
-def prints_as(value: float, printed: str) -> bool:
-    """Whether `value`, or it as a percentage, rounds to the printed number."""
-    tolerance = 0.5001 * 10.0 ** -len(printed.partition(".")[2])
-    number = float(printed)
-    return any(abs(value * unit - number) <= max(tolerance, 1e-6 * abs(number)) for unit in (1, 100))
 
 
 class FigureTracker:
@@ -41,6 +29,8 @@ class FigureTracker:
         self._tracer, self._tallies = tracer, tallies
         self._recent: deque[tuple[float, Origin]] = deque(maxlen=32)
         self._series: dict[tuple[Evaluation, Site | None, float], list[tuple[Tally, Origin]]] = {}
+        self._has_evaluated = False
+        tracer.subscribe(ForwardRan, self._note_forward)
         tracer.subscribe(Shown, lambda shown: self._report(shown.value, shown.origin))
         tracer.subscribe(Computed, lambda computed: self._remember(computed.value, computed.origin))
         tracer.subscribe(Read, self._note_read)
@@ -48,7 +38,11 @@ class FigureTracker:
         tracer.wrap(builtins, "print", self._print)
         tracer.wrap(logging.Logger, "handle", self._log)
 
+    def _note_forward(self, event: ForwardRan) -> None:
+        self._has_evaluated |= event.forward.batch is not None
+
     def _forget(self, event: BackwardStarted) -> None:
+        self._has_evaluated = False
         self._recent.clear()
         self._series.clear()
 
@@ -87,23 +81,23 @@ class FigureTracker:
 
     def _print(self, original: Callable[..., None], /, *values: Any, **options: Any) -> None:
         original(*values, **options)
-        if self._recent:
+        if self._has_evaluated:
             words = [str(v) for v in values if isinstance(v, str | float) and not is_traced(v)]
             self._tracer.look(self._match, " ".join(words))
 
     def _log(self, original: Callable[..., None], logger: logging.Logger, record: logging.LogRecord) -> None:
         original(logger, record)
-        if self._recent:
+        if self._has_evaluated:
             with suppress(Exception):  # logging reports a bad format itself
                 self._tracer.look(self._match, record.getMessage())
 
     def _match(self, text: str) -> None:
-        numbers = _DECIMAL.findall(text[:4096])
-        for printed in (number for number in numbers if _digits(number) >= 2):
+        for printed in decimals_in(text[:4096], 2):
             known = next((pair for pair in reversed(self._recent) if prints_as(pair[0], printed)), None)
             if known:
                 self._report(*known)
-        precise = [number for number in numbers if _digits(number) >= 3]
+        precise = decimals_in(text[:4096], 3)
+        self._tracer.emit(NumbersPrinted(self._tracer.site(), tuple(precise)))
         for (evaluation, site, _), series in self._series.items():
             if len(series) == evaluation.batches <= _LONGEST_SERIES:
                 for value, origin in self._averages(evaluation, site, series):

@@ -66,9 +66,9 @@ class LeftOutTracker:
             return ()
         owners: dict[int, tuple[str, bool]] = {}
         for module, model in list(self._forwards.models.items()):
-            for name, parameter in module.named_parameters():
+            for name, owned in module.named_parameters():
                 layer = module.get_submodule(name.rpartition(".")[0])
-                owners.setdefault(id(parameter), (f"{model.name}.{name}", not layer.training))
+                owners.setdefault(id(owned), (f"{model.name}.{name}", not layer.training))
         weights = []
         for key, parameter in idle.items():
             name, in_eval_mode = owners.get(key, (f"a parameter of shape {list(parameter.shape)}", False))

@@ -45,6 +45,10 @@ def _sources(origin: Origin) -> frozenset[object]:
     return sources
 
 
+def _hangs_on_model(origin: Origin) -> bool:
+    return origin.is_live or any(cut.inferred for cut in origin.all(Cut))
+
+
 def _bounded(sources: frozenset[object], dead: tuple[_Dead, ...]) -> _Terms:
     if len(sources) > _MOST_REMEMBERED:  # a running total, not a loss
         return _Terms(frozenset([next(_serials)]))
@@ -97,9 +101,9 @@ class LossTermTracker:
             if cut is None or not isinstance(value, float):
                 return None
         elif value.requires_grad:
-            if not (cut and origin.is_live) or self._reaches_weights(value):
+            if not (cut and _hangs_on_model(origin)) or self._reaches_weights(value):
                 return None
-        elif not origin.is_live and not (cut and cut.inferred):
+        elif not _hangs_on_model(origin):
             return None
         overwritten = operation.in_place and value is operation.args[0]
         size = self._overwritten if overwritten else scalar_of(value)
@@ -111,7 +115,9 @@ class LossTermTracker:
 
     def _reaches_weights(self, term: torch.Tensor) -> bool:
         """False for a detached value that was given requires_grad again."""
-        return any(self._is_weight(leaf) or not origin_of(leaf).is_live for leaf in walk_graph([term])[0])
+        return any(
+            self._is_weight(leaf) or not _hangs_on_model(origin_of(leaf)) for leaf in walk_graph([term])[0]
+        )
 
     def _is_weight(self, leaf: torch.Tensor) -> bool:
         return isinstance(leaf, torch.nn.Parameter) or id(leaf) in self._tracer.holders
@@ -140,7 +146,7 @@ class LossTermTracker:
             origin = origin_of(root)
             terms: _Terms | None = origin.terms
             for dead in terms.dead if terms else ():
-                # A value that also feeds a live term is a stabiliser, a baseline or a constant of a divergence.
+                # A value that also feeds a live term is a stabiliser, a baseline or an entropy.
                 if terms and not dead.sources & terms.sources:
                     loss = (scalar_of(root) or 0.0) / (graph.backward.scale or 1.0)
                     cut_at, inferred = (dead.cut.site, dead.cut.inferred) if dead.cut else (None, False)
@@ -154,4 +160,6 @@ class LossTermTracker:
         missed = tuple({f.model for f in live if f.model.parameters.isdisjoint(reached)})
         if missed or (cut and cut.inferred and not graph.leaves):
             reaches_any = any(map(self._is_weight, graph.leaves))
-            self._tracer.emit(LossDisconnected(graph.backward.site, cut and cut.site, missed, reaches_any))
+            self._tracer.emit(
+                LossDisconnected(graph.backward.site, cut.site if cut else None, missed, reaches_any)
+            )

@@ -152,7 +152,7 @@ class OperationMode(private.DispatchMode):
                 origin = numbers.get(argument, UNKNOWN)
                 out.marks = join(out.marks, origin.marks)
             origins.append(origin)
-        if out.weight and not (plan.name == "_to_copy" or plan.in_place and origins[0].weight):
+        if out.weight and not (plan.name == "_to_copy" or (plan.in_place and origins[0].weight)):
             self._pass_through_weights(out)
         if plan.may_go_non_finite or out.non_finite:
             out.non_finite = find_source(self._tracer, plan.name, args, outputs[0], out.non_finite)

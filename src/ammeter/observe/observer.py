@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -11,7 +12,7 @@ import torch.distributed as dist
 
 from ammeter.base.patching import Patches
 from ammeter.base.sites import UserCode
-from ammeter.base.torch_private.observing import no_function_modes
+from ammeter.base.torch_private.observing import no_dispatch_modes, no_function_modes
 from ammeter.observe.activations import ActivationTracker
 from ammeter.observe.autocasting import AutocastTracker
 from ammeter.observe.backwards import BackwardTracker
@@ -92,6 +93,7 @@ class Observer:
 
         tracer.wrap(threading.Thread, "start", self._start_thread)
         tracer.wrap(torch.overrides, "has_torch_function", _ignoring_modes)
+        patches.set(torch.Tensor, "__new__", staticmethod(partial(_construct_subclass, torch.Tensor.__new__)))
         patches.enter_context(CallMode(tracer))
         patches.enter_context(OperationMode(tracer))
 
@@ -133,3 +135,11 @@ def _ignoring_modes(original: Callable[..., bool], arguments: Any) -> bool:
     """Attention layers leave their fast path under any function mode, and its rounding differs."""
     with no_function_modes():
         return original(arguments)
+
+
+def _construct_subclass(original: Callable[..., Any], kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    """Torch cannot run a tensor subclass's constructor under a dispatch mode."""
+    if kind is torch.Tensor:
+        return original(kind, *args, **kwargs)
+    with no_dispatch_modes():
+        return original(kind, *args, **kwargs)

@@ -168,7 +168,9 @@ class OptimizerTracker:
         gradients = {id(p): p.grad for p in parameters if p.grad is not None}
         norms = dict(zip(gradients, norms_of(list(gradients.values())), strict=True))
         self._ledger.after_step(event.optimizer, event.site, norms)
-        event = replace(event, gradient_norm=math.hypot(*norms.values()), half=weights and weights.compare())
+        event = replace(
+            event, gradient_norm=math.hypot(*norms.values()), half=weights.compare() if weights else None
+        )
         if not event.skipped and self._weights_were_finite:
             self._check_weights(event, parameters)
         tracer.steps += 1

@@ -7,8 +7,17 @@ from typing import Any
 import torch
 
 from ammeter.base.sites import Site
-from ammeter.observe.events import BackwardStarted, OptimizerStep, OutputScored
-from ammeter.observe.provenance import UNKNOWN, Compared, Cut, Origin, origin_of, set_origin
+from ammeter.observe.events import BackwardStarted, OptimizerStep, OutputScored, ReducedFigureRead
+from ammeter.observe.provenance import (
+    UNKNOWN,
+    Compared,
+    Cut,
+    Measured,
+    Origin,
+    Reduced,
+    origin_of,
+    set_origin,
+)
 from ammeter.observe.records import Backward, Forward
 from ammeter.observe.traced_arrays import trace_value
 from ammeter.observe.traced_numbers import Shown, derive, is_traced, trace_number
@@ -52,6 +61,8 @@ class ReadoutTracker:
         if not origin.marks or not is_dense(tensor):
             return
         self._note_score(origin, tensor.numel())
+        if origin.newest(Reduced):
+            tracer.emit(ReducedFigureRead(None, frozenset(mark.site for mark in origin.all(Measured))))
         value = scalar_of(tensor)
         if value is not None:
             origin = self._element(tensor, origin)

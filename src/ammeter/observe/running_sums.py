@@ -44,7 +44,7 @@ class RunningSumTracker:
             state: _Sum | None = operation.origins[side].running_sum
             forward = operation.origins[1 - side].newest(Forward)
             # A residual stream is a sum too, but all its terms come from one forward pass.
-            is_new_term = forward is None or (state is not None and forward is not state.forward)
+            is_new_term = self._tracer.thread.forward is None or (state and forward is not state.forward)
             if state and state.site == site and is_new_term and self._extend(operation, side, state, forward):
                 return
         inside_model = self._tracer.thread.forward is not None and size_of(operation.result) > 1

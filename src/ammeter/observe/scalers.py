@@ -24,7 +24,7 @@ class ScalerTracker:
         self._records: WeakKeyDictionary[GradScaler, Scaler] = WeakKeyDictionary()
         self._read_scale = GradScaler.get_scale
         self._in_step = False
-        for name, around in {
+        wrappers: dict[str, Callable[..., Any]] = {
             "__init__": self._construct,
             "scale": self._scale,
             "unscale_": self._unscale,
@@ -33,7 +33,8 @@ class ScalerTracker:
             "get_scale": self._get_scale,
             "state_dict": self._save,
             "load_state_dict": self._load,
-        }.items():
+        }
+        for name, around in wrappers.items():
             tracer.wrap(GradScaler, name, around)
 
     def _record(self, scaler: GradScaler) -> Scaler | None:

@@ -35,7 +35,8 @@ class SchedulerTracker:
             for name, around in (("__init__", self._construct), ("step", self._step)):
                 if name in vars(kind):
                     self._tracer.wrap(kind, name, around)
-        for subclass in kind.__subclasses__():
+        subclasses: list[type] = kind.__subclasses__()
+        for subclass in subclasses:
             self._patch_family(subclass)
 
     def _nested(self, call: Callable[[], Any]) -> Any:

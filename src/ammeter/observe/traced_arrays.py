@@ -64,7 +64,7 @@ class TracedArray(np.ndarray[Any, Any], metaclass=PosesAsBase):
         if is_traced(parent):
             vars(self).update(vars(parent))
 
-    def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return _run(self, name, getattr(ufunc, method), inputs, kwargs)
 

@@ -71,7 +71,7 @@ def plain(value: Any) -> Any:
     """`value` without traces, through lists and tuples."""
     if not is_traced(value):
         return type(value)(map(plain, value)) if type(value) in (list, tuple) else value
-    base = type(value).__bases__[-1]
+    base: Any = type(value).__bases__[-1]
     if base is np.ndarray:
         return np.ndarray.view(value, np.ndarray)
     return base(value) if base in (int, float) else base(base.item(value))
@@ -85,7 +85,8 @@ def reduce_as_plain(self: Any, protocol: Any) -> Any:
 def trace_number(tracer: Tracer, value: Any, origin: Origin) -> Any:
     if type(value) not in _NUMBER_TYPES or is_traced(value) or not origin.marks:
         return value
-    traced = _traced_type(type(value))(value)
+    base: type = type(value)
+    traced = _traced_type(base)(value)
     vars(traced).update(_ammeter_origin=origin, _ammeter_tracer=tracer)
     return traced
 
@@ -111,7 +112,7 @@ def _follow(number: Any, name: str, args: Sequence[Any], result: Any) -> Any:
 
 
 def _arithmetic(method: str, name: str, reflected: bool) -> Callable[..., Any]:
-    compute = pow if method == "pow" else getattr(operator, method)
+    compute: Callable[..., Any] = pow if method == "pow" else getattr(operator, method)
 
     def apply(self: Any, other: Any, *modulus: Any) -> Any:
         if isinstance(other, torch.Tensor):

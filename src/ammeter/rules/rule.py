@@ -43,7 +43,7 @@ def plural(count: int, noun: str, nouns: str = "") -> str:
 
 
 class Rule:
-    """A subclass in a file of this package is a rule. Its docstring says when it fires and when it does not."""
+    """A subclass in `checks` is a rule. Its docstring says when it fires and when it does not."""
 
     name: ClassVar[str]
     severity: ClassVar[Severity]

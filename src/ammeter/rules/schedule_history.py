@@ -61,7 +61,7 @@ class ScheduleHistory:
         return first.full_length * self.first_epoch_updates // first.length
 
     def horizon_is_whole_epochs(self) -> bool:
-        """Whether its length is a multiple of the loader's, and too odd a one to be a round number of epochs."""
+        """Whether its length is a multiple of the loader's, and too odd to be a round number of epochs."""
         length = self._first_pass.length if self._first_pass else None
         horizon = self.scheduler.horizon() if length and self.scheduler.knows_loader_length else None
         if not length or not horizon or horizon % length or horizon < 2 * length:

@@ -23,6 +23,9 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 class DispatchMode(TorchDispatchMode):
     supports_higher_order_operators = True
 
+    def __init__(self) -> None:
+        super().__init__()
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # the default wraps every call, and imports dynamo for a compiler that never runs here

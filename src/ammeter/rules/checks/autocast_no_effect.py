@@ -7,7 +7,8 @@ from ammeter.rules.rule import Claim, Rule, on
 
 
 class AutocastNoEffect(Rule):
-    """The script made an enabled autocast region, yet no product ran in 16 bits inside it or anywhere in training.
+    """The script made an enabled autocast region, yet no product ran in 16 bits inside it or anywhere in
+    training.
 
     Usual causes: the region is never entered (`with a and b:`), it names the wrong device, or the forward
     pass is outside it. It stays quiet when autocast is used for evaluation alone and works there.

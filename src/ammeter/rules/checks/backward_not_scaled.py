@@ -4,7 +4,7 @@ from ammeter.rules.rule import Rule, on
 
 
 class BackwardNotScaled(Rule):
-    """The scaler is about to unscale gradients that came, in whole or in part, from a loss it never scaled."""
+    """The scaler is about to unscale gradients that came, wholly or partly, from a loss it never scaled."""
 
     name = "backward-not-scaled"
     severity = "error"

@@ -10,7 +10,8 @@ from ammeter.rules.rule import Claim, Rule, on, plural, site_from
 
 
 class CheckpointRace(Rule):
-    """Several ranks on one host replace the same file, with no collective between their writes to order them.
+    """Several ranks on one host replace the same file, with no collective between their writes to order
+    them.
 
     Appends, and files that a framework writes on its own, are not counted.
     """

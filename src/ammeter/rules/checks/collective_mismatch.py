@@ -5,10 +5,11 @@ from ammeter.rules.rule import Rule, on
 
 
 class CollectiveMismatch(Rule):
-    """Ranks are about to enter different collectives, or one waits in a collective that the others will never reach.
+    """Ranks are about to enter different collectives, or one waits in a collective that the others will
+    never reach.
 
-    DDP's own gradient and buffer traffic counts. The check stops the job before it hangs. A rank that is only
-    slow is waited for.
+    DDP's own gradient and buffer traffic counts. The check stops the job before it hangs. A rank that is
+    only slow is waited for.
     """
 
     name = "collective-mismatch"
@@ -48,7 +49,7 @@ class CollectiveMismatch(Rule):
             position: f"rank {', '.join(map(str, ranks))} {position.doing}"
             for position, ranks in groups.items()
         }
-        # The same choice on every rank, so that their findings merge: the fewest ranks, in anything but a barrier.
+        # The odd one out, chosen alike on every rank so that their findings merge.
         odd = min(
             groups, key=lambda p: (not p.doing.startswith("waits"), "barrier" in p.doing, len(groups[p]))
         )

@@ -12,7 +12,9 @@ _REFUSAL = re.compile(
 
 
 class DeviceMismatch(Rule):
-    """The run dies because an operation is given tensors on different devices, or a GPU tensor where it needs a CPU one."""
+    """The run dies because an operation is given tensors on different devices, or a GPU tensor where it
+    needs a CPU one.
+    """
 
     name = "device-mismatch"
     severity = "error"

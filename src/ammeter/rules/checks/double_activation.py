@@ -6,9 +6,11 @@ from ammeter.rules.rule import Rule, on, plural
 
 
 class DoubleActivation(Rule):
-    """The result of a sigmoid or softmax goes straight into a loss, or an activation, that applies one again.
+    """The result of a sigmoid or softmax goes straight into a loss, or an activation, that applies one
+    again.
 
-    `log_softmax` before `CrossEntropyLoss` is harmless and is not reported; nor are probabilities as targets.
+    `log_softmax` before `CrossEntropyLoss` is harmless and is not reported; nor are probabilities as
+    targets.
     """
 
     name = "double-activation"

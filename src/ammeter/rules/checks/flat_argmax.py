@@ -3,7 +3,9 @@ from ammeter.rules.rule import Rule, on
 
 
 class FlatArgmax(Rule):
-    """`argmax` with no `dim` turns a batch of scores into one index, which is then compared with a batch of labels."""
+    """`argmax` with no `dim` turns a batch of scores into one index, which is then compared with a batch of
+    labels.
+    """
 
     name = "flat-argmax"
     severity = "error"

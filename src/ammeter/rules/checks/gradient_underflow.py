@@ -12,9 +12,9 @@ _LARGE_LOSS = 0.1
 class GradientUnderflow(Rule):
     """Sampled backward passes are repeated in float32, operation by operation.
 
-    It fires when, in most of them, float16 flushes over a quarter of the nonzero gradient values to zero, and
-    some operation loses over a tenth of its gradient's magnitude that way. Tiny values that vanish beside
-    large ones, as in a softmax over a big vocabulary, are not enough.
+    It fires when, in most of them, float16 flushes over a quarter of the nonzero gradient values to zero,
+    and some operation loses over a tenth of its gradient's magnitude that way. Tiny values that vanish
+    beside large ones, as in a softmax over a big vocabulary, are not enough.
     """
 
     name = "gradient-underflow"

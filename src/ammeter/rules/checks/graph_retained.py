@@ -3,7 +3,9 @@ from ammeter.rules.rule import Rule, on
 
 
 class GraphRetained(Rule):
-    """The autograd graphs of five or more finished steps are alive at once, held by a running sum or a container."""
+    """The autograd graphs of five or more finished steps are alive at once, held by a running sum or a
+    container.
+    """
 
     name = "graph-retained"
     severity = "warning"

@@ -14,8 +14,8 @@ _LARGEST_FLOAT16 = 65504
 class HalfAccumulator(Rule):
     """One line keeps adding to a 16-bit sum, and the sum overflows or drifts from an exact twin.
 
-    Drift counts from 5%, or from 1% once eight terms have been lost whole. Where a shortened loader ends too
-    early to show it, and the full one would be long enough, the finding is a note.
+    Drift counts from 5%, or from 1% once eight terms have been lost whole. Where a shortened loader ends
+    too early to show it, and the full one would be long enough, the finding is a note.
     """
 
     name = "half-accumulator"

@@ -14,8 +14,8 @@ class HalfWeights(Rule):
     """An optimizer updates 16-bit weights directly, and a sampled step shows harm.
 
     Harm is: finite gradients turn weights into NaN or infinity; or over 30% of the updates round away under
-    one of torch's own optimizers; or the scaler refuses the float16 gradients. Optimizers from elsewhere may
-    round stochastically or compensate, so lost updates are not held against them.
+    one of torch's own optimizers; or the scaler refuses the float16 gradients. Optimizers from elsewhere
+    may round stochastically or compensate, so lost updates are not held against them.
     """
 
     name = "half-weights"

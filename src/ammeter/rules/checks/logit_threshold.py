@@ -7,7 +7,8 @@ from ammeter.rules.rule import Claim, Rule, on
 
 
 class LogitThreshold(Rule):
-    """A layer's raw output, which the script elsewhere treats as logits, is rounded or cut at a probability.
+    """A layer's raw output, which the script elsewhere treats as logits, is rounded or cut at a
+    probability.
 
     A probability here is a round number between 0 and 1, such as 0.5. A cut at 0, a sweep that goes outside
     that range, and outputs that are also trained by regression are fine.

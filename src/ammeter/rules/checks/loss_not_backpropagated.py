@@ -7,7 +7,9 @@ from ammeter.rules.rule import Claim, Rule, on
 
 
 class LossNotBackpropagated(Rule):
-    """One of torch's loss functions is called with gradients on in every training step, and no backward pass covers it."""
+    """One of torch's loss functions is called with gradients on in every training step, and no backward
+    pass covers it.
+    """
 
     name = "loss-not-backpropagated"
     severity = "note"

@@ -11,8 +11,9 @@ class LossTermDetached(Rule):
     """A scalar that depends on the model being trained, and has no gradient, is added into the loss.
 
     It also fires when the whole loss is cut off from the model that an optimizer then steps. A value that
-    came back from outside torch counts if the model's output had just gone there and the value keeps changing.
-    Detached targets, baselines and stabilisers, which also feed a term that has a gradient, are fine.
+    came back from outside torch counts if the model's output had just gone there and the value keeps
+    changing. Detached targets, baselines and stabilisers, which also feed a term that has a gradient, are
+    fine.
     """
 
     name = "loss-term-detached"

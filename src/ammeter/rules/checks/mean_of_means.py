@@ -6,7 +6,8 @@ from ammeter.rules.rule import Rule, on, plural
 
 
 class MeanOfMeans(Rule):
-    """A figure from an evaluation gives every batch's mean the same weight, though the batches differ in size.
+    """A figure from an evaluation gives every batch's mean the same weight, though the batches differ in
+    size.
 
     Training losses and progress figures shown while the loader runs are not judged.
     """

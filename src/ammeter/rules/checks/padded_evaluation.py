@@ -3,7 +3,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from ammeter.base.sites import Site
-from ammeter.observe.events import BackwardStarted, Collective, FigureReported, ForwardRan
+from ammeter.observe.events import (
+    BackwardStarted,
+    Collective,
+    FigureReported,
+    ForwardRan,
+    LabelsCompared,
+    NumbersPrinted,
+)
+from ammeter.observe.printed import prints_as
 from ammeter.observe.records import Evaluation, Shard
 from ammeter.rules.rule import Claim, Rule, on, site_from
 
@@ -15,13 +23,17 @@ class _Sharded:
     is_shortened: bool
     reported: bool = False
     handled: bool = False
+    compared: int = 0
+    matches: int = 0
+    printed: tuple[str, ...] = ()
 
 
 class PaddedEvaluation(Rule):
-    """A `DistributedSampler` repeats or drops samples to even out the ranks, and a figure counts exactly what it gave.
+    """A `DistributedSampler` repeats or drops samples to even out the ranks, and a figure counts exactly
+    what it gave.
 
-    It stays quiet when the script masks or cuts off the repeats, or evaluates the dropped samples afterwards.
-    A shortened loader may hide such handling, so there the finding is a note.
+    It stays quiet when the script masks or cuts off the repeats, or evaluates the dropped samples
+    afterwards. A shortened loader may hide such handling, so there the finding is a note.
     """
 
     name = "padded-evaluation"
@@ -77,6 +89,17 @@ class PaddedEvaluation(Rule):
                 "unknown",
             )
 
+    @on(LabelsCompared)
+    def compared(self, event: LabelsCompared) -> None:
+        if self._current and self._current.evaluation.in_progress:
+            self._current.compared += event.count
+            self._current.matches += event.matches
+
+    @on(NumbersPrinted)
+    def printed(self, event: NumbersPrinted) -> None:
+        if self._current and not self._current.printed and not self._current.evaluation.in_progress:
+            self._current.printed = event.numbers
+
     @on(BackwardStarted)
     def backward(self, event: BackwardStarted) -> None:
         self._current = None
@@ -88,6 +111,8 @@ class PaddedEvaluation(Rule):
                 "reported": sharded.reported,
                 "handled": sharded.handled
                 or (not sharded.is_shortened and sharded.evaluation.samples != sharded.shard.samples),
+                "counts": [sharded.matches, sharded.compared],
+                "printed": sharded.printed,
                 "shortened": sharded.is_shortened,
                 "samples": sharded.shard.dataset_samples,
                 "surplus": sharded.shard.surplus,
@@ -100,7 +125,8 @@ class PaddedEvaluation(Rule):
         entries = [entry for share in shares.values() for entry in share]
         handled = {site_from(entry["site"]) for entry in entries if entry["handled"]}
         for entry in entries:
-            if entry["reported"] and site_from(entry["site"]) not in handled:
+            reported = entry["reported"] or _prints_padded_accuracy(entry, entries)
+            if reported and site_from(entry["site"]) not in handled:
                 surplus, samples = entry["surplus"], entry["samples"]
                 yield cls.claim(
                     site_from(entry["site"]),
@@ -110,3 +136,16 @@ class PaddedEvaluation(Rule):
                     severity="note" if entry["shortened"] else None,
                     ranks=shares,
                 )
+
+
+def _prints_padded_accuracy(entry: dict[str, Any], entries: list[dict[str, Any]]) -> bool:
+    """Results gathered as objects leave no trace, but an accuracy's denominator shows in its digits."""
+    counts = [other["counts"] for other in entries if other["site"] == entry["site"]]
+    matches, compared = map(sum, zip(*counts, strict=True))
+    if entry["surplus"] < 0 or compared != entry["samples"] + entry["surplus"]:
+        return False
+    unpadded = [(matches - repeats) / entry["samples"] for repeats in range(entry["surplus"] + 1)]
+    return any(
+        prints_as(matches / compared, number) and not any(prints_as(value, number) for value in unpadded)
+        for number in entry["printed"]
+    )

@@ -9,7 +9,8 @@ _STEPS_TO_JUDGE = 3
 
 
 class ParamsNotTrained(Rule):
-    """Parameters get gradients step after step and never change, because no optimizer that steps holds them.
+    """Parameters get gradients step after step and never change, because no optimizer that steps holds
+    them.
 
     That includes an optimizer made before a layer was replaced, or for another copy of the model. Weights
     updated by hand are fine. Pretrained weights, and modules in eval mode, may be left out on purpose: for
@@ -52,7 +53,7 @@ class ParamsNotTrained(Rule):
             if holder and (holder.steps or not self.finished):
                 continue  # its turn may come
             surely = [weights for weights in group if not weights.looks_frozen]
-            group = surely or group
+            group = sorted(surely or group, key=lambda weights: weights.name)
             names = ", ".join(weights.name for weights in group[:3]) + (", ..." if len(group) > 3 else "")
             reason = (
                 f"this {holder.name} holds them and never stepped" if holder else "no optimizer holds them"
@@ -62,4 +63,5 @@ class ParamsNotTrained(Rule):
                 f"{plural(sum(weights.count for weights in group), 'parameter')} ({names}) had "
                 f"gradients in {self._streak} steps and never changed: {reason}.",
                 severity="warning" if surely else "note",
+                explains=("stepped-twice",),
             )

@@ -10,7 +10,8 @@ _FEWEST_PAIRS = 8
 
 
 class PredictionNeverMatches(Rule):
-    """A model's outputs are tested for equality with labels, and over a quarter of the pairs could never be equal.
+    """A model's outputs are tested for equality with labels, and over a quarter of the pairs could never be
+    equal.
 
     That is fractions against whole-number labels, whole numbers against smoothed labels, or 0 and 1 against
     -1 and 1. Predictions that are merely wrong are no finding.

@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ammeter.base.sites import Site
-from ammeter.observe.events import BackwardStarted, Collective, FigureReported, ForwardRan
+from ammeter.observe.events import BackwardStarted, Collective, FigureReported, ForwardRan, ReducedFigureRead
 from ammeter.observe.records import Evaluation
 from ammeter.rules.rule import Claim, Rule, on, site_from
 
@@ -18,10 +18,11 @@ class _Window:
 
 
 class RankLocalMetric(Rule):
-    """A figure measured on one rank's part of the evaluation data is printed, logged or compared, and never reduced.
+    """A figure measured on one rank's part of the evaluation data is printed, logged or compared, and never
+    reduced.
 
-    It stays quiet when one rank evaluates all the data, when every rank evaluates the same data, for training
-    figures, and for a local figure that is reduced as well.
+    It stays quiet when one rank evaluates all the data, when every rank evaluates the same data, for
+    training figures, and for a local figure that is also reduced and then used.
     """
 
     name = "rank-local-metric"
@@ -63,8 +64,11 @@ class RankLocalMetric(Rule):
     def communicated(self, event: Collective) -> None:
         self._is_distributed = True
         if event.combines and not event.in_backward:
-            self._reduced |= event.measured_at
             self._window.has_opaque_exchange |= self._window.has_evaluated and not event.measured_at
+
+    @on(ReducedFigureRead)
+    def read(self, event: ReducedFigureRead) -> None:
+        self._reduced |= event.measured_at
 
     @on(FigureReported)
     def reported(self, event: FigureReported) -> None:
@@ -81,9 +85,9 @@ class RankLocalMetric(Rule):
     def share(self) -> Any:
         # The last window is open, and in a run that was cut short its reduction might still have come.
         last = self._window.figures if self.finished and not self._window.has_opaque_exchange else []
-        figures = [f for f in (*self._local.values(), *last) if f.measured_at.isdisjoint(self._reduced)]
         return {
-            "figures": [self._describe(figure) for figure in figures],
+            "figures": [self._describe(figure) for figure in (*self._local.values(), *last)],
+            "reduced": list(self._reduced),
             "evaluations": [[e.site, e.step, e.samples, e.checksum] for e in self._evaluations],
         }
 
@@ -93,6 +97,7 @@ class RankLocalMetric(Rule):
         shard = source.shard if source else None
         return {
             "site": min(filter(None, figure.measured_at), default=figure.site),
+            "measured_at": list(figure.measured_at),
             "shown_at": figure.site,
             "value": figure.value,
             "evaluation": [evaluation.site, evaluation.step],
@@ -103,8 +108,11 @@ class RankLocalMetric(Rule):
 
     @classmethod
     def compare(cls, shares: Mapping[int, Any]) -> Iterator[Claim]:
+        reduced = {site_from(site) for share in shares.values() for site in share["reduced"]}
         for rank, share in shares.items():
             for figure in share["figures"]:
+                if not reduced.isdisjoint(map(site_from, figure["measured_at"])):
+                    continue
                 whole = figure["of"] or (figure["in_order"] and _total_if_split(shares, figure["evaluation"]))
                 if whole:
                     yield cls.claim(

@@ -15,8 +15,8 @@ class ReplicasDiverge(Rule):
     """Weights that should be copies of each other differ between ranks, and stay different.
 
     Weights should be copies if DDP wraps them, or if the ranks shard their data or average their gradients.
-    Unwrapped weights are not judged in a job that exchanges activations or averages weights, since that may be
-    a split model or local SGD.
+    Unwrapped weights are not judged in a job that exchanges activations or averages weights, since that may
+    be a split model or local SGD.
     """
 
     name = "replicas-diverge"

@@ -9,8 +9,8 @@ from ammeter.rules.rule import Claim, Rule, on
 class ScaledGradsRead(Rule):
     """Gradients of a scaled loss are clipped, or their norm is read, before they are unscaled.
 
-    It stays quiet when the script allows for the scale itself, by dividing the norm by it or multiplying the
-    clipping threshold by it, and when the script only asks whether the gradients are finite.
+    It stays quiet when the script allows for the scale itself, by dividing the norm by it or multiplying
+    the clipping threshold by it, and when the script only asks whether the gradients are finite.
     """
 
     name = "scaled-grads-read"

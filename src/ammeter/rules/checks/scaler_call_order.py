@@ -15,7 +15,8 @@ class ScalerCallOrder(Rule):
     """The scaler's calls break the order scale, backward, unscale_, step, update.
 
     That covers a missing or doubled `update`, a doubled `unscale_`, a backward pass that adds to gradients
-    which are already unscaled, and an `update` between one backward pass and an optimizer that still needs it.
+    which are already unscaled, and an `update` between one backward pass and an optimizer that still needs
+    it.
     """
 
     name = "scaler-call-order"

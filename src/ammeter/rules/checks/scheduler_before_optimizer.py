@@ -17,8 +17,8 @@ class _Start:
 class SchedulerBeforeOptimizer(Rule):
     """A line in the training loop steps the scheduler before its optimizer's first step.
 
-    A step that the scaler skipped counts as the optimizer's. It stays quiet when the call names the epoch, and
-    when a scheduler is wound forward before training to resume a run.
+    A step that the scaler skipped counts as the optimizer's. It stays quiet when the call names the epoch,
+    and when a scheduler is wound forward before training to resume a run.
     """
 
     name = "scheduler-before-optimizer"
@@ -61,9 +61,11 @@ class SchedulerBeforeOptimizer(Rule):
             start.early_steps += 1
         elif start:
             start.later_steps += event.site == start.first.site
-        elif not event.positioned and scheduler.kind != "plateau":
-            if not any(scheduler.parameter in optimizer.parameters for optimizer in self._trained):
-                self._early[scheduler] = _Start(event)
+        elif not (event.positioned or scheduler.kind == "plateau" or self._has_trained(scheduler)):
+            self._early[scheduler] = _Start(event)
+
+    def _has_trained(self, scheduler: Scheduler) -> bool:
+        return any(scheduler.parameter in optimizer.parameters for optimizer in self._trained)
 
     def conclude(self) -> Iterator[Claim]:
         for scheduler, start in self._early.items():

@@ -147,15 +147,13 @@ class SchedulerCadence(Rule):
             return None
         every_step = history.steps >= 0.8 * history.updates
         ends = scheduler.kind in ("finite", "other")
-        if ends and history.steps > horizon + max(2, 0.1 * horizon):
-            if scheduler.name.startswith("Cosine") or (
-                history.lowest_rate == 0 and history.steps > 1.5 * horizon
-            ):
-                message = (
-                    f"This {scheduler.name} is {horizon:,} steps long, and was stepped {history.steps:,} "
-                    "times"
-                )
-                return self._claim_for(history, message, _PER_EPOCH if every_step and history.epochs else "")
+        # A cosine rises again past its end; the others stay at zero, which takes longer to be sure of.
+        rises = scheduler.name.startswith("Cosine") and history.steps > horizon + max(2, 0.1 * horizon)
+        if ends and (rises or (history.lowest_rate == 0 and history.steps > 1.5 * horizon + 2)):
+            message = (
+                f"This {scheduler.name} is {horizon:,} steps long, and was stepped {history.steps:,} times"
+            )
+            return self._claim_for(history, message, _PER_EPOCH if every_step and history.epochs else "")
         if not every_step or scheduler.kind not in ("finite", "decay", "plateau"):
             return None
         stepped = f"This {scheduler.name} is stepped after every batch"

@@ -3,7 +3,8 @@ from ammeter.rules.rule import Rule, on
 
 
 class SilentBroadcast(Rule):
-    """Predictions and targets of shapes `[N, 1]` and `[N]` are combined, and the `[N, N]` result is reduced whole.
+    """Predictions and targets of shapes `[N, 1]` and `[N]` are combined, and the `[N, N]` result is reduced
+    whole.
 
     Pairs built on purpose stay quiet: labels against labels, outputs against outputs, or a result that goes
     through a mask, a kernel or a reduction along one axis.

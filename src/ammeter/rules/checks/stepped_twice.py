@@ -6,7 +6,9 @@ from ammeter.rules.rule import Rule, on
 
 
 class SteppedTwice(Rule):
-    """An optimizer steps again with no backward pass since its last step, on gradients that have not changed."""
+    """An optimizer steps again with no backward pass since its last step, on gradients that have not
+    changed.
+    """
 
     name = "stepped-twice"
     severity = "error"

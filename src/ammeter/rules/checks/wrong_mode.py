@@ -21,11 +21,12 @@ class _Modes:
 
 
 class WrongMode(Rule):
-    """A model with dropout or batch norm is scored in training mode, or trains in eval mode after an evaluation.
+    """A model with dropout or batch norm is scored in training mode, or trains in eval mode after an
+    evaluation.
 
-    It stays quiet for Monte Carlo dropout, a teacher or generator whose output feeds a backward pass, figures
-    logged on the training batch, batch-norm recalibration, single layers frozen on purpose, and a model that
-    is put in eval mode in order to train it so.
+    It stays quiet for Monte Carlo dropout, a teacher or generator whose output feeds a backward pass,
+    figures logged on the training batch, batch-norm recalibration, single layers frozen on purpose, and a
+    model that is put in eval mode in order to train it so.
     """
 
     name = "wrong-mode"
