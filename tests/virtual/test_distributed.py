@@ -126,11 +126,15 @@ def test_ddp_with_sync_batch_norm_equals_one_process_with_the_whole_batch(rank):
 
 @on_two_ranks()
 def test_no_sync_holds_gradients_back(rank):
-    layer = nn.Linear(1, 1, bias=False).cuda()
+    layer, seen = nn.Linear(1, 1, bias=False).cuda(), []
     model = DistributedDataParallel(layer, [torch.device("cuda", rank)], gradient_as_bucket_view=True)
     with model.no_sync():
-        model(gpu([1.0 + rank])).backward()
+        model(row := gpu([1.0 + rank])).backward()
     assert layer.weight.grad.item() == 1 + rank
+    layer.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0]))
+    with torch.no_grad():
+        model(row)
+    assert seen[0] is row  # an input that is there already is not copied
     model(gpu([1.0 + rank])).backward()
     assert layer.weight.grad.item() == 3 and layer.weight.grad.device == model.device
 

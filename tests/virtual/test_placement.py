@@ -221,6 +221,15 @@ def test_a_thread_has_the_gpu_and_its_own_autocast(cuda):
     assert [(r.device, r.dtype) for r in results] == [(GPU, torch.float32), (GPU, torch.float16)]
 
 
+def test_a_thread_keeps_a_run_that_another_tool_gave_it(virtual):
+    seen = []
+    thread = threading.Thread()
+    thread.run = own = lambda: seen.append((thread.run is own, gpu(1).is_cuda))
+    thread.start()
+    thread.join()
+    assert seen == [(True, True)]
+
+
 @pytest.mark.filterwarnings("error:.*pin_memory")
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_loader_pins_its_batches(cuda, workers):

@@ -74,14 +74,14 @@ def _install(patches: Patches, machine: Machine) -> None:
 
     def start_thread(start: Callable[[threading.Thread], None], new: threading.Thread) -> None:
         """Modes belong to a thread, and a new one has none."""
-        run = new.run
 
-        def run_on_the_gpu() -> None:
-            del new.run  # or the thread would hold itself for ever
+        def run_on_the_gpu(run: Callable[[], None]) -> None:
+            undo.close()  # or the thread would hold itself for ever
             with on_this_thread():
                 run()
 
-        new.run = run_on_the_gpu  # type: ignore[method-assign]
+        undo = Patches()
+        undo.wrap(new, "run", run_on_the_gpu)
         start(new)
 
     def run_backward(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

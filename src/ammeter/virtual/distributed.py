@@ -16,7 +16,6 @@ from ammeter.base.torch_private import gloo_hooks
 from ammeter.virtual.callers import called_by_torch
 from ammeter.virtual.machine import Machine
 from ammeter.virtual.places import HOST, cuda_device, place_among, place_of
-from ammeter.virtual.transfers import move
 
 _ON_TENSORS = ("all_reduce", "all_gather", "all_gather_into_tensor", "broadcast", "reduce")
 
@@ -143,7 +142,8 @@ def _install_ddp(patches: Patches, machine: Machine) -> None:
             self.output_device = machine.index(device_ids[0] if output_device is None else output_device)
 
     def move_inputs(original: Any, args: Any, kwargs: Any, device: torch.device, *rest: Any) -> Any:
-        moved = gloo_hooks.moved_recursively((args, kwargs or {}), lambda tensor: move(tensor, device.index))
+        target = cuda_device(device.index)
+        moved = gloo_hooks.moved_recursively((args, kwargs or {}), lambda tensor: tensor.to(target))
         return (moved[0],), (moved[1],)
 
     patches.wrap(DistributedDataParallel, "__init__", start)

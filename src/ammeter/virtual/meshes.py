@@ -10,7 +10,6 @@ from torch.distributed.device_mesh import DeviceMesh
 from ammeter.base.patching import Patches
 from ammeter.base.torch_private import gloo_hooks
 from ammeter.virtual.places import CURRENT_GPU, HOST, place_of, thread, token, token_place
-from ammeter.virtual.transfers import move
 
 
 def install(patches: Patches) -> None:
@@ -43,5 +42,4 @@ def _device_of_mesh(mesh: DeviceMesh) -> torch.device | None:
 
 
 def _move(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    place = token_place(device)
-    return tensor if place is None or tensor.is_meta else move(tensor, place)
+    return tensor if token_place(device) is None or tensor.is_meta else tensor.to(device)

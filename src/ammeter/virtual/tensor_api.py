@@ -16,7 +16,6 @@ from ammeter.base.torch_private.interception import TensorBase, no_dispatch_mode
 from ammeter.virtual.callers import sees_a_gpu
 from ammeter.virtual.machine import Machine
 from ammeter.virtual.places import cuda_device, place_of, raw_place, thread, token
-from ammeter.virtual.transfers import move
 
 _TYPE_NAMES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Short", "Int", "Long", "Bool")
 _default_types: list[str] = []  # as given to `set_default_tensor_type`
@@ -42,7 +41,7 @@ def _construct(cls: type, *args: Any, **kwargs: Any) -> Any:
     """`torch.Tensor(...)`, and its subclasses' constructors, which torch cannot run under a dispatch mode."""
     if cls is torch.Tensor:
         made = TensorBase.__new__(cls, *args, **kwargs)
-        return move(made, thread.current_device) if ".cuda." in "".join(_default_types[-1:]) else made
+        return made.to(token(thread.current_device)) if ".cuda." in "".join(_default_types[-1:]) else made
     with no_dispatch_modes():
         return TensorBase.__new__(cls, *args, **kwargs)
 
@@ -84,7 +83,8 @@ def _tensor_type(machine: Machine, name: str) -> type:
 
     class TensorType(type):
         def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
-            return move(on_host(*args), machine.index(device))
+            made: torch.Tensor = on_host(*args)
+            return made.to(token(machine.index(device)))
 
         def __instancecheck__(cls, value: object) -> bool:
             return isinstance(value, on_host) and place_of(value) >= 0

@@ -23,7 +23,10 @@ def run_for(place: int, func: Any, args: Any, kwargs: Any) -> Any:
 
 
 def move(tensor: torch.Tensor, target: int, **options: Any) -> torch.Tensor:
-    """`tensor.to(target, **options)`: a copy if the place differs, as between real devices."""
+    """`tensor.to(target, **options)`: a copy if the place differs, as between real devices.
+
+    For the function mode's handlers only: with that mode on, it would take this for a move to the CPU.
+    """
     source = place_of(tensor)
     if target == UNSURE and source != HOST:
         target = source
