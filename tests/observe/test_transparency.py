@@ -6,6 +6,7 @@ import gc
 import json
 import logging
 import pickle
+import sys
 import threading
 import tracemalloc
 
@@ -110,6 +111,7 @@ def test_memory_stays_flat_over_ten_times_the_steps():
             with torch.no_grad():
                 str(sum(F.cross_entropy(model(x), y).item() for x, y in loader) / 2)
         gc.collect()
+        sys._clear_type_cache()  # it keeps up to 4096 attribute names that torch makes in C++
         return tracemalloc.get_traced_memory()[0]
 
     with ammeter.watch():

@@ -34,7 +34,7 @@ _ARITHMETIC = frozenset(
     f"{prefix}{name}{suffix}"
     for name in ("add", "sub", "mul", "div", "truediv")
     for prefix, suffix in (("", ""), ("", "_"), ("__", "__"), ("__r", "__"), ("__i", "__"))
-) | {"__setitem__", "fill_"}
+) | {"__setitem__", "fill_", "__eq__", "eq"}
 EXPLICIT_CASTS = frozenset({"to", "half", "bfloat16", "type", "type_as"})
 
 

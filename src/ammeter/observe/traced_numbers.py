@@ -153,6 +153,8 @@ def _traced_type(base: type) -> type:
     for method, name in _BINARY.items():
         members[f"__{method}__"] = _arithmetic(method, name, reflected=False)
         members[f"__r{method}__"] = _arithmetic(method, name, reflected=True)
+    for method in ("eq", "ne"):
+        members[f"__{method}__"] = _arithmetic(method, method, reflected=False)
     for method in ("__round__", "item"):
         if hasattr(base, method):
             members[method] = _keeping_value(method)
