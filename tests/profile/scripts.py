@@ -51,7 +51,7 @@ def _stop(reason):
     raise StopRun(reason)
 
 
-def record_of(source, folder, gpu="v100", **options):
+def record_of(source, folder, gpu="v100", crashes=(), **options):
     path = folder / "train.py"
     path.write_text(source)
     context = ProbeContext(
@@ -59,7 +59,7 @@ def record_of(source, folder, gpu="v100", **options):
     )
     with virtual_gpu(GPUS[gpu]) as machine, ProfileProbe(context) as probe:
         ending = StopRun()
-        with suppress(StopRun):
+        with suppress(StopRun, *crashes):
             runpy.run_path(str(path), run_name="__main__")
             ending = None
         probe.end(ending)

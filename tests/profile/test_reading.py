@@ -105,7 +105,7 @@ def test_a_stray_byte_in_a_name_does_not_cost_the_trace(tmp_path):
 def test_every_truncation_is_called_one(tmp_path):
     run = Run()
     run.compute(5.25)
-    whole = json.dumps(run.document() | {"flag": True, "name": "é\\"}).encode()
+    whole = json.dumps(run.document() | {"flag": True, "small": -1.5e-07, "name": "é\\"}).encode()
     path = tmp_path / "cut.json"
     for data in (whole, gzip.compress(whole)):
         for length in range(2, len(data)):
@@ -138,6 +138,7 @@ def event(**fields):
         (event().replace('"ts"', '"at"'), "it has no 'ts'"),
         (event(dur=float("nan")), "not a finite number"),
         (event(dur=0), "covers no time"),
+        (event()[:-1] + ",}", "not valid JSON"),
         (event() + event(), "more text follows"),
         (event().replace('"k"', "k"), "not valid JSON at character 54"),
         (b"\x1f\x8b" + bytes(40), "damaged gzip"),

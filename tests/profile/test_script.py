@@ -226,6 +226,17 @@ def test_a_script_that_ends_early_gives_what_was_seen(tmp_path):
     assert record.unfinished
 
 
+def test_a_model_that_autocast_breaks_keeps_its_own_profile(tmp_path):
+    setup = """
+    class Judged(nn.Linear):
+        def forward(self, x):
+            return F.binary_cross_entropy(super().forward(x).sigmoid(), torch.ones_like(x))
+    """
+    record = record_of(training("Judged(64, 64)", setup=setup), tmp_path, crashes=[RuntimeError])
+    assert list(record.steps) == [AS_WRITTEN]
+    assert "switched on by ammeter" in record.unfinished
+
+
 def test_a_script_that_stays_on_the_cpu_is_not_forecast(tmp_path):
     with pytest.raises(NothingToProfile, match="ran nothing on the GPU"):
         forecast_of(training().replace(".cuda()", "").replace('device="cuda"', ""), tmp_path)

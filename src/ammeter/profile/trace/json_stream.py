@@ -21,7 +21,8 @@ CHUNK = 2**20
 _SPACE = re.compile(r"[ \t\r\n]*")
 _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 _STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]', re.DOTALL)
-_LONGEST_TOKEN = 16  # an error this near the buffer's end may only be a word or an escape cut in two
+_LONGEST_TOKEN = 16
+_CUT_TOKEN = re.compile(r"[\w.+\\-]{0,16}")  # the start of a word, a number or an escape
 _decode = json.JSONDecoder(strict=False).raw_decode  # the profiler leaves control characters in names
 
 
@@ -119,8 +120,7 @@ class _Scanner:
             try:
                 value, end = _decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                is_cut = len(self._text) - error.pos < _LONGEST_TOKEN or error.msg.startswith("Unterminated")
-                if not is_cut:
+                if not (error.msg.startswith("Unterminated") or _CUT_TOKEN.fullmatch(self._text, error.pos)):
                     raise self._malformed(error.msg, error.pos) from None
                 self._check_limits(self._at, len(self._text))
                 if not self._read_more():
@@ -174,7 +174,7 @@ class _Scanner:
 
     def _take(self, allowed: str) -> str:
         mark = self._peek()
-        if not mark:
+        if _CUT_TOKEN.fullmatch(self._text, self._at):  # nothing, or the rest of a number such as "1."
             raise self._truncated()
         if mark not in allowed:
             raise self._malformed(f"expected {' or '.join(map(repr, allowed))}", self._at)

@@ -33,6 +33,12 @@ TRACED_STEPS = 4
 _RECORDED_STEPS = 3  # the middle one by length is kept: another may hold logging or an evaluation
 _SLOW_SECONDS = 20.0
 _MOST_SKIPPED = 8  # while a loss scale settles
+_HOW = {
+    AS_WRITTEN: "as written",
+    CACHED: "on one cached batch",
+    MIXED: "with autocast switched on by ammeter",
+    FLOAT32: "with autocast switched off by ammeter",
+}
 
 
 class ProfileProbe:
@@ -120,7 +126,7 @@ class ProfileProbe:
             self._note("The mixed step runs each model under autocast, with no loss scaling.")
 
     def _record_step(self, variant: str, count: int = _RECORDED_STEPS) -> Plan[None]:
-        self._begin(f"recording a step ({variant})")
+        self._begin(f"recording a step {_HOW[variant]}")
         recorder = Recorder(self._context.user, self._steps, self._on_gpu)
         applied: list[RecordedStep] = []
         skipped: list[RecordedStep] = []
@@ -146,7 +152,7 @@ class ProfileProbe:
 
     def _time_steps(self, variant: str) -> Plan[None]:
         """Syncs between blocks of steps only, so that the host may run ahead as it does in training."""
-        self._begin(f"timing steps ({variant})")
+        self._begin(f"timing steps {_HOW[variant]}")
         for _ in range(WARM_UP_STEPS + (variant != CACHED) * self._loaders.queued_batches):
             yield
         torch.cuda.synchronize()
