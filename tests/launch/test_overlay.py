@@ -157,3 +157,24 @@ def test_caches_and_allowed_paths_are_really_written(project, tmp_path, monkeypa
     for folder in (tmp_path / "home/.cache/weights", project / "hub", project / "data/mnist"):
         assert (folder / "file").read_text() == "fetched"
     assert (project / "best.pt").read_text() == "real best.pt"
+
+
+@pytest.mark.parametrize(
+    ("library", "round_trip"),
+    [
+        ("h5py", "h5py.File(path, 'w').close(); h5py.File(path, 'a').close(); h5py.File(path).close()"),
+        ("cv2", "assert cv2.imwrite(path, numpy.ones((2, 2), 'uint8')) and cv2.imread(path).all()"),
+        (
+            "pyarrow.parquet",
+            "pyarrow.parquet.write_table(pyarrow.table({'a': [1]}), path); pyarrow.parquet.read_table(path)",
+        ),
+        (
+            "tokenizers",
+            "tokenizers.Tokenizer(tokenizers.models.BPE()).save(path); tokenizers.Tokenizer.from_file(path)",
+        ),
+    ],
+)
+@pytest.mark.cuda_build
+def test_other_compiled_writers(project, library, round_trip):
+    pytest.importorskip(library)
+    leaves_files_alone(project, f"import numpy, {library}\npath = 'runs/out.png'\n{round_trip}")

@@ -67,8 +67,15 @@ def check(
 ) -> Check:
     job = replace(job, probe="ammeter.launch.inside.checking:make_session")
     outcome = _adapting(job, lambda job: supervise(job, progress, peers), say)
-    verdict, silenced = silence(merge(outcome.results), ignore)
+    verdict, silenced = silence(_verdict(outcome), ignore)
     return Check(job, outcome, verdict, silenced)
+
+
+def _verdict(outcome: Outcome) -> Verdict:
+    try:
+        return merge(outcome.results)
+    except Exception as error:  # a rule's own fault must not cost the user the report
+        return Verdict(failures=(f"{type(error).__name__} while merging the findings: {error}",))
 
 
 def _adapting(job: Job, run: Callable[[Job], Outcome], say: Callable[[str], None]) -> Outcome:
@@ -90,7 +97,7 @@ def _adapting(job: Job, run: Callable[[Job], Outcome], say: Callable[[str], None
     if limits.cut_above is None:
         return again(first, limits, "Started again with whole loaders: the script depends on their length.")
     second = again(first, limits, "Started again with less data: the job is too heavy for the time limit.")
-    broke = second.ending.kind == "crashed" and not merge(second.results).explains_ending
+    broke = second.ending.kind == "crashed" and not _verdict(second).explains_ending
     if broke and second.capped and job.limits.batch_cap is None:
         why = "Started again with whole batches: the script crashed with smaller ones."
         return again(second, replace(limits, batch_cap=None), why)

@@ -126,7 +126,9 @@ class _Run:
         while self._goes_on():
             time.sleep(_POLL)
             now, records = time.monotonic(), self._records()
-            if not records or any(record.loading for record in self._mailbox.records()):
+            if not records or any(
+                r.loading and process_tree.is_running(r.pid) for r in self._mailbox.records()
+            ):
                 loading = min(loading + now - before, _LOADING_ALLOWANCE)
             before = now
             if progress and records:

@@ -110,11 +110,15 @@ def _account(check: Check, width: int) -> Iterator[Text]:
         yield from _paragraph(note, width, "- ")
 
 
-def _last_line(verdict: Verdict, silenced: int, shortfall: str | None, width: int) -> Iterator[Text]:
+def _last_line(
+    verdict: Verdict, silenced: int, shortfall: str | None, width: int, timed_out: bool = False
+) -> Iterator[Text]:
     worst = next((s for s in ("error", "warning") if any(f.severity == s for f in verdict.findings)), None)
     text = wording.tally(verdict, silenced)
     if shortfall:
         text = f"{text}, and {shortfall}" if verdict.findings else f"Not checked in full: {shortfall}"
+    elif timed_out:
+        text += " up to the time limit"
     style = _STYLES[worst or "warning"] if worst or shortfall else "bold green"
     yield from _paragraph(text + ".", width, indent=0, style=style)
 
@@ -126,7 +130,7 @@ def print_check(check: Check, console: Console) -> None:
         lines += _finding(finding, width)
     lines += [*_ending(check, width), *_account(check, width), *_unexercised(verdict, width)]
     lines += [*_failures(verdict, width), Text()]
-    lines += _last_line(verdict, check.silenced, wording.shortfall(check), width)
+    lines += _last_line(verdict, check.silenced, wording.shortfall(check), width, check.outcome.timed_out)
     if verdict.findings:
         more = f"For more, run `ammeter explain {verdict.findings[0].rule}`."
         lines += _paragraph(more, width, indent=0, style="dim")

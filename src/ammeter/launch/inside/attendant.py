@@ -53,6 +53,7 @@ class Attendant:
         self._snapshot_at = 0.0
         self.signs_of_life = 0
         self._quiet_since = (time.monotonic(), time.process_time())
+        self._longest_pause = 0.0  # that the script came back from, once it was training
 
     @property
     def here(self) -> bool:
@@ -158,8 +159,9 @@ class Attendant:
         # A long first step is busy and silent too, so only idleness tells against a script with no steps.
         idle = quiet > min(5.0, limit / 2) and busy < quiet / 20
         spinning = self.record.steps > 0 and quiet > limit * 0.75
+        unusual = quiet > 2 * self._longest_pause  # a job that waits long for each batch is only slow
         site = self._user.site(frame)
-        if idle or spinning:
+        if unusual and (idle or spinning):
             ending = self.ending_at("hung", f"The script hung: it made no progress for {quiet:.0f} s.", site)
         else:
             ending = self.ending_at("stopped", "Stopped.", site)
@@ -175,7 +177,7 @@ class Attendant:
 
     def _beat(self) -> None:
         main = threading.main_thread().ident or 0
-        signs, asked_at, unsaved = self.signs_of_life, None, False
+        signs, asked_at, unsaved, training = self.signs_of_life, None, False, False
         while True:
             time.sleep(_BEAT)
             self._follow_the_supervisor()
@@ -183,6 +185,9 @@ class Attendant:
             if self._closer is not None:
                 continue
             if signs != self.signs_of_life or self.record.loading:
+                if training:
+                    self._longest_pause = max(self._longest_pause, now - self._quiet_since[0])
+                training = self.record.steps > 0
                 signs, self._quiet_since, unsaved = self.signs_of_life, (now, time.process_time()), True
             if unsaved and now - self._snapshot_at > _SNAPSHOT_EVERY:
                 self._snapshot_due = True

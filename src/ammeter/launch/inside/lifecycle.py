@@ -5,6 +5,7 @@ import gc
 import os
 import pkgutil
 import sys
+import threading
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -133,6 +134,7 @@ class _Supervised(_Process):
         self._user = UserCode(orders.user_roots)
         self._attendant = Attendant(orders, scratch, self._user, root)
         self._watching = Patches()
+        self._watching_thread: int | None = None
         self._pace: Pace | None = None
         self._exit: tuple[BaseException, int] | None = None
         protect(self._patches, self._imports, orders, lambda path: self._attendant.note_write(path))
@@ -183,6 +185,7 @@ class _Supervised(_Process):
         from ammeter.launch.inside.pacing import Pace
 
         attendant, job, device = self._attendant, self._orders.job, equipment.device
+        self._watching_thread = threading.get_ident()
         attendant.standing_notes = lambda: equipment.notes
         attendant.record.gpu, attendant.record.virtual = device.name, device.virtual
         self._user = UserCode(self._orders.user_roots)  # anew, now that torch's own folder is known
@@ -233,7 +236,7 @@ class _Supervised(_Process):
                 self._watching.close()
                 self._attendant.probe = None
             return original(process, *args, **kwargs)
-        if forked:
+        if forked and self._may_become_a_rank():
             self._attendant = Attendant(self._orders, self._scratch, self._user, root=False)
             if self._equipment is not None:
                 self._watching.close()
@@ -245,6 +248,12 @@ class _Supervised(_Process):
             return original(process, *args, **kwargs)
         finally:
             self._at_exit()
+
+    def _may_become_a_rank(self) -> bool:
+        """A fork of a rank is only its helper. A fork of another thread lacks the probe's modes."""
+        distributed = sys.modules.get("torch.distributed")
+        joined = distributed is not None and distributed.is_available() and distributed.is_initialized()
+        return not joined and self._watching_thread in (None, threading.get_ident())
 
     def _guarded(self, run: Callable[[], object]) -> None:
         try:

@@ -187,9 +187,18 @@ class Files:
             shutil.rmtree(source)
         else:
             beside = f"{target}.{os.getpid()}.moving"
-            shutil.copy2(source, beside, follow_symlinks=False)
+            self._copy_aside(source, beside)
             self.replace(beside, target)
             os.unlink(source)
+
+    def _copy_aside(self, source: str, beside: str) -> None:
+        """Not through `open` by name, which would report a write that the script never made."""
+        if stat.S_ISLNK(self._layers.mode(source)):
+            self.symlink(self.readlink(source), beside)
+            return
+        with open(source, "rb") as original, open(self.open(beside, os.O_WRONLY | os.O_CREAT), "wb") as copy:
+            shutil.copyfileobj(original, copy)
+        shutil.copystat(source, beside)
 
     def _listed(self, path: Any) -> str:
         return self._folder_of(path) if isinstance(path, int) else self.locate("." if path is None else path)

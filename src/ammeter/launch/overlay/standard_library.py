@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import glob
 import io
 import os
 import pathlib
@@ -65,11 +66,13 @@ def redirect(patches: Patches, files: Files, on_write: Callable[[str], None]) ->
     holders = [
         m for name, m in sys.modules.items() if name not in ("posix", "_io") and hasattr(m, "__dict__")
     ]
-    accessor = getattr(pathlib, "_NormalAccessor", None)  # Python 3.10
-    for holder in dict.fromkeys([builtins, *holders, *([accessor] if accessor else [])]):
+    # So do classes of these two, in Python 3.10 and from 3.13.
+    classes = [kind for module in (glob, pathlib) for kind in vars(module).values() if isinstance(kind, type)]
+    for holder in dict.fromkeys([builtins, *holders, *classes]):
         for name, value in list(vars(holder).items()):
-            if id(value) in stand_ins:
-                patches.set(holder, name, stand_ins[id(value)])
+            held = value.__func__ if type(value) is staticmethod else value
+            if id(held) in stand_ins:
+                patches.set(holder, name, stand_ins[id(held)])
     for name in ("supports_dir_fd", "supports_fd", "supports_follow_symlinks", "supports_effective_ids"):
         able = getattr(os, name)
         patches.set(os, name, able | {stand_ins[id(call)] for call in able if id(call) in stand_ins})
