@@ -42,7 +42,8 @@ def _rank(rank, count, folder, function, args):
         timeout = datetime.timedelta(seconds=90)
         dist.init_process_group("gloo", f"file://{folder}/store", timeout, world_size=count, rank=rank)
         outcome = (function(rank, *args), None)
-        dist.barrier()
+        if dist.is_initialized():
+            dist.barrier()
     except BaseException:
         outcome = (None, f"rank {rank}: {traceback.format_exc()}")
     Path(folder, str(rank)).write_bytes(pickle.dumps(outcome))

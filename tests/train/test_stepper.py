@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.optim import lr_scheduler
 
-from ammeter import Stepper
+from ammeter import Stepper, emulate
 from ammeter.base.errors import UsageError
 from ammeter.hardware.gpus import find_gpu
 from ammeter.virtual.device import virtual_gpu
@@ -387,28 +387,36 @@ def tf32_flags():
 
 
 @pytest.mark.parametrize(("precision", "allowed"), [("fp32", False), ("tf32", True)])
-def test_tf32_is_set_for_both_passes_and_put_back(precision, allowed):
+def test_tf32_is_set_for_both_passes_and_put_back(cuda, precision, allowed):
     before, seen = tf32_flags(), []
 
     def note(_=None):  # the old getters raise if they disagree with the new flags
         seen.extend([torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32])
 
-    model = mlp()
+    model = mlp().cuda()
     model[0].weight.register_hook(note)
     step = Stepper(sgd(model), precision=precision)
     with step.autocast():
         note()
-        loss = loss_of(model, *batch(4))
+        loss = loss_of(model, *batch(4, device="cuda"))
     step(loss)
     assert seen == [allowed] * 4
     assert tf32_flags() == before and torch.backends.cudnn.allow_tf32
     assert torch.get_float32_matmul_precision() == "highest"
 
 
-def test_a_script_that_uses_the_new_tf32_flags_keeps_them(precision_flags):
+def test_fp32_and_tf32_differ_under_emulation_on_the_cpu():
+    outputs = {}
+    for precision in ("fp32", "tf32"):
+        with emulate("a100"), Stepper(sgd(mlp()), precision=precision).autocast():
+            outputs[precision] = nn.functional.conv1d(torch.full((1, 8, 1), 1 + 2**-12), torch.ones(8, 8, 1))
+    assert (outputs["fp32"].max(), outputs["tf32"].max()) == (8 + 2**-9, 8)
+
+
+def test_a_script_that_uses_the_new_tf32_flags_keeps_them(cuda, precision_flags):
     torch.backends.cuda.matmul.fp32_precision = "tf32"
     before = tf32_flags()
-    with Stepper(sgd(mlp()), precision="fp32").autocast():
+    with Stepper(sgd(mlp().cuda()), precision="fp32").autocast():
         assert tf32_flags() == ["ieee"] * 3
     assert tf32_flags() == before
 

@@ -149,8 +149,8 @@ class Checkpoints:
             own = saved_ranks[ranks.rank()]
         else:
             warnings.warn(
-                f"{self._latest} was saved by {len(saved_ranks)} ranks and this job has {ranks.world_size()}: "
-                f"epoch {contents['epoch']} starts from its beginning, with new random numbers",
+                f"{self._latest} was saved by {len(saved_ranks)} ranks and this job has "
+                f"{ranks.world_size()}: epoch {contents['epoch']} starts again, with new random numbers",
                 stacklevel=3,
             )
             own, batch = {"random": None, "state": {}}, 0

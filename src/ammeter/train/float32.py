@@ -4,7 +4,7 @@ import difflib
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -20,6 +20,7 @@ R = TypeVar("R")
 M = TypeVar("M", bound=nn.Module)
 
 _DEVICE_TYPES = ("cuda", "cpu")
+NOTHING = nullcontext()
 
 
 def autocasting() -> list[str]:
@@ -27,10 +28,12 @@ def autocasting() -> list[str]:
     return [device for device in _DEVICE_TYPES if torch.is_autocast_enabled(device)]
 
 
-def without_autocast() -> ExitStack:
+def without_autocast() -> AbstractContextManager[Any]:
     """Turns autocast off at once, until the returned context is left."""
+    if not (devices := autocasting()):
+        return NOTHING
     stack = ExitStack()
-    for device in autocasting():
+    for device in devices:
         stack.enter_context(torch.autocast(device, enabled=False))
     return stack
 

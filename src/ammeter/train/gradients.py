@@ -1,6 +1,8 @@
 """Multi-tensor arithmetic on a set of gradients. Nothing here waits for the device."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -53,30 +55,40 @@ class Gradients:
                 overflow.copy_(found)
         return overflow
 
-    def norm(self, device: torch.device) -> Tensor:
-        """The 2-norm of the whole gradient, with the bits that `clip_grad_norm_` gives."""
+    def norm(self, device: torch.device) -> "Norm":
         if self._sharded:
-            parts = [whole(_norm(kernels.norms(group))) for group in self._sharded.values()]
+            parts = [whole(Norm(kernels.norms(group)).total()) for group in self._sharded.values()]
             parts += kernels.norms(self._plain) if self._plain else []
-            return _norm(part.to(device) for part in parts)
+            return Norm([part.to(device) for part in parts])
         parts = []
         for (where, _), group in self._groups.items():
             norms = kernels.norms(group)
             parts += norms if where == device else [norm.to(device) for norm in norms]
-        return _norm(parts) if parts else torch.zeros((), device=device)
+        return Norm(parts or [torch.zeros((), device=device)])
 
-    def clip(self, norm: Tensor, limit: float) -> None:
-        self.multiply((limit / (norm + 1e-6)).clamp_(max=1.0))
-
-
-def _norm(norms: Iterable[Tensor]) -> Tensor:
-    total: Tensor = torch.linalg.vector_norm(torch.stack(list(norms)))
-    return total
+    def clip(self, norm: "Norm", limit: float) -> None:
+        self.multiply((limit / (norm.total() + 1e-6)).clamp_(max=1.0))
 
 
-def not_finite(value: Tensor) -> Tensor:
-    """1.0 or 0.0, as the overflow kernels write it."""
-    return (value - value).nan_to_num_(1.0).float()
+class Norm:
+    """The 2-norm of a whole gradient, with the bits that `clip_grad_norm_` gives. Totalled on demand."""
+
+    def __init__(self, parts: Sequence[Tensor]) -> None:
+        self._parts = parts
+        self._total: Tensor | None = None
+
+    def total(self) -> Tensor:
+        if self._total is None:
+            self._total = torch.linalg.vector_norm(torch.stack(tuple(self._parts)))
+        return self._total
+
+    def not_finite(self) -> Tensor:
+        """1.0 or 0.0, as the overflow kernels write it."""
+        return (self.total() - self.total()).nan_to_num_(1.0).float()
+
+    def is_finite_on_cpu(self) -> bool:
+        parts: list[Any] = [part.tolist() for part in self._parts]
+        return math.isfinite(sum(parts))
 
 
 def clear(parameters: Iterable[Tensor]) -> None:

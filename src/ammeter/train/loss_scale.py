@@ -30,10 +30,10 @@ class LossScale:
         loss_scales.declare(self.value)
 
     def apply(self, loss: Tensor) -> Tensor:
-        return loss * self.value.to(loss.device, non_blocking=True)
+        return loss * self.value.to(loss.device)
 
     def inverse(self) -> Tensor:
-        return self.value.double().reciprocal().float()
+        return self.value.reciprocal()
 
     def update(self, overflow: Tensor) -> None:
         update_scale(self.value, self.clean_steps, overflow, self._factor, self._growth_interval)

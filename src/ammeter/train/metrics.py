@@ -5,6 +5,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -56,19 +57,33 @@ class Sum(_Metric):
     """The sum of every element of every value."""
 
     _total: Tensor
+    _scalars: defaultdict[tuple[torch.dtype, torch.device], list[Tensor]]
 
     def __init__(self) -> None:
         self.reset()
 
     def update(self, value: Tensor | float) -> None:
-        # Out of place: the total moves to the values' device by itself, and survives inference mode.
-        self._total = self._total + _total_of(value)
+        if isinstance(value, Tensor) and not value.ndim:
+            # A copy is cheaper than an addition across types, so scalars are added in bulk.
+            waiting = self._scalars[value.dtype, value.device]
+            waiting.append(value.detach().clone())
+            if len(waiting) >= _FOLD_BATCHES:
+                self._fold()
+        else:
+            self._total = self._total + _total_of(value)
+
+    def _fold(self) -> None:
+        for scalars in self._scalars.values():
+            self._total = self._total + _total_of(torch.stack(scalars))
+        self._scalars.clear()
 
     def _sums(self) -> Tensor:
+        self._fold()
         return self._total.cpu().reshape(1)
 
     def _set_sums(self, sums: Sequence[float] | None) -> None:
         self._total = _float64(sums[0] if sums else 0.0)
+        self._scalars = defaultdict(list)
 
     def _value(self, sums: Sequence[float]) -> float:
         return sums[0]
@@ -92,6 +107,7 @@ class Mean(_Metric):
         if isinstance(weight, Tensor):
             self._update_weighted(torch.as_tensor(value, dtype=torch.float64).detach(), weight.detach())
         elif weight > 0:
+            # Out of place: the total moves to the values' device by itself, and survives inference mode.
             self._total = self._total.add(_total_of(value), alpha=weight)
             self._host_weight += weight * value.numel() if isinstance(value, Tensor) else weight
         elif weight != 0:

@@ -1,14 +1,15 @@
 """What each precision name means on a device, and which ones the device cannot run."""
 
 from collections.abc import Collection
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 
 from ammeter.base.errors import UsageError
-from ammeter.train.float32 import without_autocast
+from ammeter.base.torch_private.training import operators_are_intercepted
+from ammeter.train.float32 import NOTHING, without_autocast
 
 Precision = Literal["auto", "fp32", "tf32", "fp16", "bf16"]
 
@@ -29,7 +30,9 @@ class Policy:
 
     def arithmetic(self) -> AbstractContextManager[Any]:
         """The global TF32 flags, which autocast does not cover and the backward pass reads too."""
-        return nullcontext() if self.name in _HALF_TYPES else _set_tf32(self.name == "tf32")
+        if self.name in _HALF_TYPES or (self.device.type == "cpu" and not operators_are_intercepted()):
+            return NOTHING
+        return _set_tf32(self.name == "tf32")
 
 
 def choose_policy(name: str, device: torch.device, weight_types: Collection[torch.dtype]) -> Policy:

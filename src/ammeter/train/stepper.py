@@ -1,6 +1,5 @@
 """One object that owns the order of scale, backward, unscale, clip, step, schedule and zero."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from ammeter.base.errors import UsageError
 from ammeter.train import settings
 from ammeter.train.float32 import autocasting, without_autocast
-from ammeter.train.gradients import Gradients, clear, not_finite
+from ammeter.train.gradients import Gradients, Norm, clear
 from ammeter.train.loss_scale import LossScale
 from ammeter.train.masters import Masters, parameters_of
 from ammeter.train.nested import map_tensors
@@ -77,6 +76,7 @@ class Stepper:
             raise UsageError(f"init_scale={init_scale} is below min_scale={min_scale}")
         parameters = parameters_of(optimizers)
         self._device = parameters[0].device
+        self._on_gpu = parameters[0].is_cuda
         self._policy = choose_policy(precision, self._device, {p.dtype for p in parameters})
         self._scale = None
         if self._policy.name == "fp16":
@@ -311,7 +311,7 @@ class Stepper:
         self._check_progress()
         return result
 
-    def _prepare_gradients(self, replicas: Replicas) -> tuple[bool | Tensor, Tensor]:
+    def _prepare_gradients(self, replicas: Replicas) -> tuple[bool | Tensor, Norm]:
         """Unscale and clip. Returns whether to skip the update, and the true norm."""
         gradients, weightless = Gradients(self._holders), self._window.weightless()
         if not gradients and weightless is not True:
@@ -323,11 +323,11 @@ class Stepper:
             self._scale.update(skip)
         norm = gradients.norm(self._device)
         if self._scale is None and self._skip_nonfinite:
-            if norm.is_cuda or replicas:
-                skip = not_finite(norm)
+            if self._on_gpu or replicas:
+                skip = norm.not_finite()
                 replicas.agree(skip)
             else:
-                skip = not math.isfinite(norm.tolist())  # type: ignore[arg-type]
+                skip = not norm.is_finite_on_cpu()
         if self._clip_norm is not None:
             gradients.clip(norm, self._clip_norm)
         if isinstance(weightless, Tensor):

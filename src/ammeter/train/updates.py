@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from ammeter.base import loss_scales
 from ammeter.base.torch_private.training import skips_on_device
+from ammeter.train.gradients import Norm
 
 
 class StepResult:
@@ -16,7 +17,7 @@ class StepResult:
 
     __slots__ = ("_norm", "_outcome")
 
-    def __init__(self, norm: Tensor | None = None, outcome: "bool | _FlagInFlight" = False) -> None:
+    def __init__(self, norm: Norm | None = None, outcome: "bool | _FlagInFlight" = False) -> None:
         self._norm = norm
         self._outcome = outcome
 
@@ -33,7 +34,7 @@ class StepResult:
     @property
     def grad_norm(self) -> float | None:
         """The 2-norm of the window's whole gradient, unscaled and before clipping. None inside a window."""
-        return None if self._norm is None else self._norm.item()
+        return None if self._norm is None else self._norm.total().item()
 
     def __repr__(self) -> str:
         return f"StepResult(updated={self.updated}, skipped={self.skipped}, grad_norm={self.grad_norm})"
@@ -61,7 +62,7 @@ class Updates:
         self.skipped_in_a_row = 0
         self._in_flight: _FlagInFlight | None = None
 
-    def apply(self, skip: bool | Tensor, norm: Tensor) -> StepResult:
+    def apply(self, skip: bool | Tensor, norm: Norm) -> StepResult:
         self.settle()
         if isinstance(skip, Tensor):
             if skip.is_cuda and all(map(_can_skip_unseen, self.optimizers)):

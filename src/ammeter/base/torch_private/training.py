@@ -1,6 +1,6 @@
 """What the training library needs of torch's private API: multi-tensor kernels and DDP's switches."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ def update_scale(scale: Tensor, clean_steps: Tensor, found_inf: Tensor, factor: 
     torch._amp_update_scale_(scale, clean_steps, found_inf, factor, 1 / factor, interval)
 
 
-def norms(tensors: list[Tensor]) -> Iterable[Tensor]:
+def norms(tensors: list[Tensor]) -> Sequence[Tensor]:
     return torch._foreach_norm(tensors, 2.0)
 
 
@@ -74,3 +74,8 @@ def set_broadcasts_buffers(wrapper: DistributedDataParallel, on: bool) -> None:
 def broadcast_buffers_if_due(wrapper: DistributedDataParallel) -> None:
     if wrapper.will_sync_module_buffers():
         wrapper._sync_buffers()
+
+
+def operators_are_intercepted() -> bool:
+    """Whether a dispatch mode, such as `ammeter.emulate`, stands between torch and its kernels."""
+    return torch._C._len_torch_dispatch_stack() > 0
