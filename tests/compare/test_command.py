@@ -47,6 +47,7 @@ from torch import nn
 
 G = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 4)).cuda()
 D = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 1)).cuda()
+G, D = torch.compile(G), nn.DataParallel(D)
 step_g, step_d = (ammeter.Stepper(torch.optim.Adam(net.parameters()), precision="fp16") for net in (G, D))
 for _ in range(5):
     with step_d.autocast():
@@ -131,7 +132,8 @@ def test_two_models_with_a_loss_each(compare, in_this_process):
     assert (code, report["verdict"], report["keep_fp32"]) == (0, "not-precision", [])
     assert [curves["passes"] for curves in report["curves"]] == [[1, 3, 5, 7], [2, 4, 6, 8]]
     assert all(loss < 10 for curves in report["curves"] for loss in curves["subject"])  # unscaled
-    assert {module["model"] for module in report["modules"]} == {"G", "D"}
+    names = {(module["model"], module["name"]) for module in report["modules"]}
+    assert names == {(model, name) for model in "GD" for name in ("", "0", "1", "2")}
     assert all(module["backward"]["own_error"] < 0.01 for module in report["modules"])
 
 

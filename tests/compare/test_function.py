@@ -110,6 +110,11 @@ def test_chaos_is_not_blamed_on_precision():
     assert "several seeds" in result.summary
 
 
+def test_gradients_that_vanish_are_noticed_where_a_last_bit_turns_them_round():
+    net = small(*(layer for _ in range(20) for layer in (nn.Linear(16, 16), nn.BatchNorm1d(16), nn.ReLU())))
+    assert compare(net, batches=batches(1), loss_scale=2**-30).cure == "loss_scale"
+
+
 def test_a_nan_that_float32_shares_is_not_blamed_on_precision():
     result = compare(small(Apply(torch.log)))
     assert (result.verdict, result.keep_fp32) == ("not-precision", [])
@@ -169,6 +174,16 @@ def test_another_gpu_differs_by_its_tf32_convolutions():
     assert module(result, "0").forward.own_error == 0
     assert 1e-5 < module(result, "0").forward.reference_own_error < 1e-3
     assert module(result, "2").forward.reference_own_error == 0
+
+
+def test_tf32_that_drowns_a_small_signal_is_turned_off():
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Conv1d(5, 8, 1), nn.BatchNorm1d(8), nn.Flatten(), nn.Linear(48, 3))
+    offset = [(x + 4000, y) for x, y in batches(1)]
+    assert compare(net, batches=offset, gpu="a4000", against="v100", precision="fp32").cure == "no_tf32"
+    swapped = compare(net, batches=offset, gpu="v100", against="a4000", precision="fp32")
+    assert (swapped.verdict, swapped.cure) == ("precision", None)
+    assert "a4000 may be the one at fault" in swapped.advice[0]
 
 
 def test_what_cannot_repeat_itself_is_not_compared():

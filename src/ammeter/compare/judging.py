@@ -2,26 +2,29 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
-from ammeter.compare.runs import Name, Run
+from ammeter.compare.runs import Name, Run, Values
 from ammeter.compare.values import damage
 
 # A difference counts only if it is both above its floor and well above what a last-bit change causes.
-CURVE_FLOOR, GRADIENT_FLOOR = 0.03, 0.2
+CURVE_FLOOR, VALUE_FLOOR = 0.03, 0.2
 MARGIN = 5
+_NUDGES = 3  # one may be lucky, so this many are run before a finite difference counts
 _MEANINGLESS = 0.25  # a last bit moves some gradients further, such as a bias's before a batch norm
-_FEWEST_WEIGHTS = 8  # fewer can agree or disagree by luck
+_FEWEST_VALUES = 8  # fewer can agree or disagree by luck
 _RUINED = 0.7  # no margin excuses a gradient this far off
+_VANISHED = 0.1
+
+_Key = tuple[Name, int]  # a module and a pass
 
 
 class Symptom(NamedTuple):
-    kind: str  # crash, loss, overflow, gradient or curve
+    kind: str  # crash, loss, overflow, gradient, output or curve
     in_pass: int
     sentence: str
 
@@ -38,24 +41,41 @@ def curve_gap(run: Run, reference: Run, length: int) -> float:
     return max(gaps)
 
 
-def gradient_errors(run: Run, reference: Run) -> dict[tuple[Name, int], float]:
-    """By module and pass, the relative error of its weights' gradient."""
-    errors = {}
-    for name, record in reference.modules.items():
-        actual = run.modules[name].weight_gradients if name in run.modules else {}
-        for index, right in record.weight_gradients.items():
-            comparable = index in actual and np.count_nonzero(right) >= _FEWEST_WEIGHTS
-            if comparable and (found := damage(actual[index], right)):
-                errors[name, index] = found.error
-    return errors
+class _Miss(NamedTuple):
+    error: float  # relative to the reference's size
+    size: float  # likewise
 
 
-@dataclass(frozen=True)
+def _gradients(run: Run) -> dict[_Key, Values]:
+    return {
+        (name, i): each for name, record in run.modules.items() for i, each in record.weight_gradients.items()
+    }
+
+
+def _model_outputs(run: Run) -> dict[_Key, Values]:
+    models = ((name, record) for name, record in run.modules.items() if not name.path)
+    return {
+        (name, i): each for name, record in models for (i, call), each in record.outputs.items() if not call
+    }
+
+
+def _misses(actual: dict[_Key, Values], reference: dict[_Key, Values]) -> dict[_Key, _Miss]:
+    misses = {}
+    for key, right in reference.items():
+        comparable = key in actual and np.count_nonzero(right) >= _FEWEST_VALUES
+        if comparable and (found := damage(actual[key], right)):
+            ours, theirs = (float(np.linalg.norm(each.astype(np.float64))) for each in (actual[key], right))
+            misses[key] = _Miss(found.error, ours / theirs)
+    return misses
+
+
 class Judge:
-    reference: Run
-    nudged: Sequence[Run]
-    usable: int  # passes before the reference itself breaks down
-    curve_length: int  # passes before the weights are pinned to the reference's
+    def __init__(self, reference: Run, nudge: Callable[[int], Run], usable: int, curve_length: int) -> None:
+        """`nudge(seed)` reruns the reference with the last bit of each weight changed."""
+        self.reference, self._nudge = reference, nudge
+        self.usable = usable  # passes before the reference itself breaks down
+        self.curve_length = curve_length  # passes before the weights are pinned to the reference's
+        self.nudged = [nudge(0)]
 
     @property
     def noise_gap(self) -> float:
@@ -74,26 +94,36 @@ class Judge:
         if len(run.passes) < self.usable:
             reason = f" ({run.failure.rstrip('.')})" if run.failure else ""
             return Symptom("crash", len(run.passes), f"the run ends in pass {len(run.passes) + 1}{reason}")
-        return self._wrong_gradients(run, coarseness) or self._parted_curves(run, coarseness)
+        while (symptom := self._difference(run, coarseness)) and len(self.nudged) < _NUDGES:
+            self.nudged.append(self._nudge(len(self.nudged)))
+        return symptom
 
-    def _wrong_gradients(self, run: Run, coarseness: float) -> Symptom | None:
-        noises = [gradient_errors(nudged, self.reference) for nudged in self.nudged]
-        noise = {key: max(each.get(key, math.inf) for each in noises) for key in noises[0]}
-        typical = median(noise.values()) if noise else 0.0
-        wrong = {}
-        for key, error in gradient_errors(run, self.reference).items():
-            chance = max(noise.get(key, math.inf), typical)
-            allowed = max(GRADIENT_FLOOR, MARGIN * chance, min(MARGIN * chance * coarseness, _RUINED))
-            if chance < _MEANINGLESS and error > allowed:
-                wrong[key] = error
+    def _difference(self, run: Run, coarseness: float) -> Symptom | None:
+        return (
+            self._wrong_values(run, coarseness, "gradient", _gradients)
+            or self._wrong_values(run, coarseness, "output", _model_outputs)
+            or self._parted_curves(run, coarseness)
+        )
+
+    def _wrong_values(
+        self, run: Run, coarseness: float, kind: str, samples: Callable[[Run], dict[_Key, Values]]
+    ) -> Symptom | None:
+        right = samples(self.reference)
+        noises = [_misses(samples(nudged), right) for nudged in self.nudged]
+        noise = {key: [each[key] for each in noises if key in each] for key in noises[0]}
+        typical = median(misses[0].error for misses in noise.values()) if noise else 0.0
+        wrong = {
+            key: miss.error
+            for key, miss in _misses(samples(run), right).items()
+            if key in noise and _is_wrong(miss, noise[key], typical, coarseness)
+        }
         if not wrong:
             return None
         count, worst = len({name for name, _ in wrong}), max(wrong.values())
         size = f"up to {worst:.0%}" if worst < 10 else "more than ten times their size"
-        sentence = (
-            f"from the same weights, the gradients of {count} module{'s' * (count > 1)} are off by {size}"
-        )
-        return Symptom("gradient", min(index for _, index in wrong), sentence)
+        whose = f"{count} module{'s' * (count > 1)}" if kind == "gradient" else next(iter(wrong))[0].model
+        sentence = f"from the same weights, the {kind}s of {whose} are off by {size}"
+        return Symptom(kind, min(index for _, index in wrong), sentence)
 
     def _parted_curves(self, run: Run, coarseness: float) -> Symptom | None:
         allowed = max(CURVE_FLOOR, MARGIN * coarseness * self.noise_gap)
@@ -103,3 +133,14 @@ class Judge:
             i for i in range(self.curve_length) if curve_gap(run, self.reference, i + 1) > allowed / 2
         )
         return Symptom("curve", index, f"the loss curves part at pass {index + 1}")
+
+
+def _is_wrong(miss: _Miss, noise: list[_Miss], typical_noise: float, coarseness: float) -> bool:
+    chance = max(typical_noise, *(each.error for each in noise))
+    if chance < _MEANINGLESS:
+        allowed = max(VALUE_FLOOR, MARGIN * chance, min(MARGIN * chance * coarseness, _RUINED))
+        if miss.error > allowed:
+            return True
+    # In a deep net with batch norm a last bit turns a gradient round, but leaves its size alone.
+    is_steady = all(0.5 < each.size < 2 for each in noise)
+    return is_steady and miss.size < _VANISHED and (chance < 1 or typical_noise >= _MEANINGLESS)

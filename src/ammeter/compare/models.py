@@ -13,11 +13,9 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ammeter.base.sites import UserCode
-from ammeter.base.torch_private.replay import values_of
+from ammeter.base.torch_private.replay import is_compiled_wrapper, values_of
 from ammeter.compare.runs import Name, Nudge, Weights
 from ammeter.compare.values import floats_in, is_measurable
-
-_WRAPPERS = (DistributedDataParallel, nn.DataParallel)
 
 
 class Models:
@@ -38,7 +36,7 @@ class Models:
 
     def discover(self, module: nn.Module, inputs: Any) -> None:
         """Take note of a module that was called from outside any other."""
-        if isinstance(module, _WRAPPERS) or any(map(self.name_of, module.modules())):
+        if _is_wrapper(module) or any(map(self.name_of, module.modules())):
             return
         if next(module.parameters(), None) is not None:
             model = _outermost_owner(module)
@@ -75,8 +73,7 @@ class Models:
         ]
         for frame in reversed(frames):
             for variable, value in chain(frame.f_locals.items(), frame.f_globals.items()):
-                held = value.module if issubclass(type(value), _WRAPPERS) else value
-                if held is model and variable != "self" and not variable.startswith("_"):
+                if _unwrapped(value) is model and variable != "self" and not variable.startswith("_"):
                     return variable
         return None
 
@@ -88,6 +85,14 @@ def nudge_weights(model: nn.Module, nudge: Nudge) -> None:
         directions = (generator.integers(2, size=values.size, dtype=np.int8) * 2 - 1) * (values != 0)
         last_places = np.frexp(values)[1] - 1 - nudge.fraction_bits
         _overwrite(parameter, values + np.ldexp(directions.astype(np.float32), last_places))
+
+
+def _is_wrapper(value: object) -> bool:
+    return issubclass(type(value), DistributedDataParallel | nn.DataParallel) or is_compiled_wrapper(value)
+
+
+def _unwrapped(value: Any) -> Any:
+    return _unwrapped(next(value.children())) if _is_wrapper(value) else value
 
 
 def _has_values(tensor: torch.Tensor) -> bool:
@@ -108,7 +113,7 @@ def _outermost_owner(module: nn.Module) -> nn.Module:
     everything = (each for each in gc.get_objects() if issubclass(type(each), nn.Module))
     sizes = {id(module): (module, sum(1 for _ in module.modules()))}
     for candidate in everything:
-        if not isinstance(candidate, _WRAPPERS) and vars(candidate):
+        if not _is_wrapper(candidate) and vars(candidate):
             parts = list(candidate.modules())
             if any(part is module for part in parts):
                 sizes[id(candidate)] = candidate, len(parts)

@@ -103,4 +103,8 @@ class Run:
         return next((index for index, each in enumerate(self.passes) if not each.is_finite), None)
 
 
+class Incomparable(Exception):
+    """Its message says why no comparison would be honest."""
+
+
 Runner = Callable[[Trial], Run]

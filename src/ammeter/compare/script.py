@@ -13,7 +13,7 @@ from ammeter.base.sites import Site
 from ammeter.compare.overrides import set_environment
 from ammeter.compare.recorder import Recorder
 from ammeter.compare.result import Comparison
-from ammeter.compare.runs import Run, Trial
+from ammeter.compare.runs import Incomparable, Run, Trial
 from ammeter.compare.study import Study
 from ammeter.hardware.gpus import DEFAULT_GPU
 from ammeter.launch.job import Job
@@ -34,10 +34,8 @@ def compare_script(job: Job, against: str, announce: Callable[[str], None]) -> C
     later_limits = replace(limits, seconds=limits.seconds * _SLOWDOWN)
 
     def run(trial: Trial) -> Run:
-        nonlocal limits
-        result = _run_child(replace(job, limits=limits), trial)
-        limits = later_limits
-        return result
+        is_first = not trial.sampled
+        return _run_child(job if is_first else replace(job, limits=later_limits), trial)
 
     passes = limits.steps * _PASSES_PER_STEP
     study = Study(
@@ -71,6 +69,8 @@ def _run_child(job: Job, trial: Trial) -> Run:
     if sum(bool(run.passes) for run in runs) > 1:
         raise UsageError("this script trains in several processes; compare needs it to train in one")
     run = max(runs, key=lambda run: len(run.passes), default=Run())
+    if ending.kind == "unsupported" or (outcome.timed_out and trial.sampled):  # no effect of precision
+        raise Incomparable(f"A run could not be completed. {ending.message}")
     if outcome.timed_out:
         run.failure = f"{ending.message} Try --batch-cap or --seconds."
     elif not ending.ok:

@@ -11,20 +11,15 @@ from ammeter.base.errors import UsageError
 from ammeter.compare.cures import Cure, Patient
 from ammeter.compare.judging import CURVE_FLOOR, Judge, Symptom
 from ammeter.compare.result import Comparison
-from ammeter.compare.runs import Nudge, Run, Runner, Trial
+from ammeter.compare.runs import Incomparable, Nudge, Run, Runner, Trial
 from ammeter.compare.tables import common_range, loss_curves, module_reports
 from ammeter.compare.values import damage
 from ammeter.hardware.formats import BF16, FP16, FP32, TF32, Format
 from ammeter.hardware.gpus import GPUS, find_gpu
 
-_NUDGES = 3  # before precision is blamed for a finite difference
 _MOST_PINNED = 4
 _SAME_START = 0.02  # rounding to 16 bits moves weights and inputs less than this
 _SPOKEN = {"fp32": "float32", "tf32": "TF32", "fp16": "float16", "bf16": "bfloat16"}
-
-
-class _Incomparable(Exception):
-    """Its message says why no comparison would be honest."""
 
 
 class Study:
@@ -55,24 +50,22 @@ class Study:
     def compare(self) -> Comparison:
         try:
             return self._compare()
-        except _Incomparable as reason:
+        except Incomparable as reason:
             return Comparison(self._gpu.name, self._against, "incomparable", str(reason), notes=self._notes)
 
     def _compare(self) -> Comparison:
         reference, usable, curve_length = self._settle_reference()
         subject = self._run_subject(troubled=frozenset())
         if cause := _different_start(subject, reference, _SAME_START):
-            raise _Incomparable(f"The two runs are not the same experiment: they differ in {cause}.")
+            raise Incomparable(f"The two runs are not the same experiment: they differ in {cause}.")
         format = self._coarsest_format(subject, reference)
 
-        nudged: list[Run] = []
-        judge = Judge(reference, nudged, usable, curve_length)
-        symptom = None
-        while not nudged or (symptom and symptom.kind in ("gradient", "curve") and len(nudged) < _NUDGES):
+        def nudge(seed: int) -> Run:
             self._announce("the reference, with the last bit of each weight changed")
-            nudge = Nudge(format.fraction_bits, seed=len(nudged))
-            nudged.append(self._runner(replace(self._reference_trial, nudge=nudge)))
-            symptom = judge.symptom(subject)
+            return self._runner(replace(self._reference_trial, nudge=Nudge(format.fraction_bits, seed)))
+
+        judge = Judge(reference, nudge, usable, curve_length)
+        symptom = judge.symptom(subject)
         if symptom and self._replayed and symptom.in_pass not in self._replayed:
             subject = self._run_subject(troubled=frozenset([symptom.in_pass]))
 
@@ -104,7 +97,7 @@ class Study:
             keep_fp32_by_model=cure.kept,
             loss_scale=min((each.scale for each in subject.passes[:1]), default=None),
             loss_scales=loss_scales,
-            curves=loss_curves(curve_length, reference, subject, nudged[0], cure.run),
+            curves=loss_curves(curve_length, reference, subject, judge.nudged[0], cure.run),
             modules=modules,
             notes=list(dict.fromkeys([*self._notes, *subject.notes])),
         )
@@ -114,7 +107,7 @@ class Study:
         self._announce("the reference")
         first = self._runner(self._reference_trial)
         if not first.passes:
-            raise _Incomparable(
+            raise Incomparable(
                 f"The reference run never reached a backward pass. {first.failure or ''}".strip()
             )
         if first.failure:
@@ -141,7 +134,7 @@ class Study:
                     "Own errors are not measured: calling a module twice changes this training."
                 )
         if cause:
-            raise _Incomparable(
+            raise Incomparable(
                 f"This training does not repeat itself: two identical runs differ in {cause}. "
                 "The generators of Python, NumPy and torch were seeded, so look for a seed taken from the "
                 "clock, os.urandom, a draw before torch is imported, or threads that race."
@@ -192,6 +185,8 @@ class Study:
             same = f"The {self._gpu.name} and {other} give identical losses."
             if not self._against_fp32:
                 same += " Where two GPUs use the same formats, only exact arithmetic tells them apart."
+            elif not subject.formats:
+                same += " The training uses neither 16 bits nor TF32 there."
             return False, f"Precision is not the explanation. {same}"
         chaos = " This training magnifies any small change, so compare several seeds." * (noise > CURVE_FLOOR)
         return (

@@ -27,9 +27,10 @@ def module_reports(subject: Run, reference: Run, reference_is_fp32: bool) -> lis
         forward = _direction(actual.forward, theirs.forward, outputs, right.output_exponents)
         backward = _direction(actual.backward, theirs.backward, gradients, right.gradient_exponents)
         if actual.dtype == FP16.name and subject.passes and right.gradient_exponents:
-            # A gradient can overflow as it is cast for this module, before any of its code runs.
-            too_large = _share_too_large(right.gradient_exponents, min(each.scale for each in subject.passes))
-            backward = replace(backward, overflow=max(backward.overflow or 0.0, too_large))
+            # A gradient can be lost as it is cast for this module, before any of its code runs.
+            large, small = _shares_outside_fp16(right.gradient_exponents, subject.passes[0].scale)
+            overflow, flushed = max(backward.overflow or 0.0, large), max(backward.flushed or 0.0, small)
+            backward = replace(backward, overflow=overflow, flushed=flushed)
         reports.append(
             ModuleReport(
                 model=name.model,
@@ -75,15 +76,18 @@ def _direction(
         own_error=own.error if own else None,
         reference_own_error=theirs.error if theirs else None,
         total_error=max((total.error for total in totals), default=None),
-        overflow=own.overflow if own else None,  # counted where it arises, since a NaN spreads to everything
-        flushed=max((each.flushed for each in (own, *totals) if each), default=None),
+        overflow=own.overflow if own else None,  # counted where they arise, since both spread
+        flushed=own.flushed if own else None,
         exponents=dict(sorted(exponents.items())),
     )
 
 
-def _share_too_large(exponents: Counter[int], scale: float) -> float:
-    too_large = (count for exponent, count in exponents.items() if 2.0**exponent * scale > FP16.largest)
-    return sum(too_large) / exponents.total()
+def _shares_outside_fp16(exponents: Counter[int], scale: float) -> tuple[float, float]:
+    too_large = sum(count for exponent, count in exponents.items() if 2.0**exponent * scale > FP16.largest)
+    too_small = sum(
+        count for exponent, count in exponents.items() if 2.0**exponent * scale < FP16.smallest / 2
+    )
+    return too_large / exponents.total(), too_small / exponents.total()
 
 
 def _loss_scales(exponents: Counter[int]) -> tuple[float, float] | None:

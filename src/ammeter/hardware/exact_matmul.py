@@ -36,8 +36,10 @@ def exact_matmul(
     if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-2]:
         raise RuntimeError(f"matrices of shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    result = torch.zeros(*batch, a.shape[-2], b.shape[-1], dtype=torch.float32, device="cpu")
-    if c is not None:
+    result = torch.empty(*batch, a.shape[-2], b.shape[-1], dtype=torch.float32, device="cpu")
+    if c is None:
+        result.zero_()
+    else:
         result.copy_(round_to(c, accumulator, gpu))
 
     def stacked(matrices: torch.Tensor) -> torch.Tensor:
