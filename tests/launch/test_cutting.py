@@ -9,7 +9,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=2
 @seeded
 @given(st.lists(st.integers(0, 80) | st.integers(60, 10**7), min_size=1, max_size=8))
 def test_a_cut_keeps_the_order_of_the_ranks_lengths(lengths):
-    kept = [batches_to_keep(length, lengths, 64) for length in lengths]
+    kept = [batches_to_keep(length, lengths, 64, 11) for length in lengths]
     for length, keep in zip(lengths, kept, strict=True):
         assert keep == length if length <= 64 else 11 <= keep <= min(length, 64 + 8)
         for other, other_keep in zip(lengths, kept, strict=True):
@@ -17,7 +17,7 @@ def test_a_cut_keeps_the_order_of_the_ranks_lengths(lengths):
 
 
 def test_equal_long_shards_get_eleven_batches():
-    assert batches_to_keep(65, [], 64) == batches_to_keep(5005, [5005] * 8, 64) == 11
+    assert batches_to_keep(65, [], 64, 11) == batches_to_keep(5005, [5005] * 8, 64, 11) == 11
 
 
 @seeded

@@ -58,3 +58,15 @@ def test_a_cap_that_breaks_the_script_is_taken_off_again():
 
     last = _adapting(Job("t.py", limits=Limits(adapt=True)), run, lambda _: None)
     assert (tried, last.ending.kind, last.seconds) == ([(64, None), (11, 4), (11, None)], "finished", 30)
+
+
+@pytest.mark.parametrize(("cut", "expected"), [(True, [11, 67]), (False, [11])])
+def test_a_division_by_zero_is_tried_again_with_longer_epochs(cut, expected):
+    tried = []
+
+    def run(job):
+        tried.append(job.limits.cut_to)
+        return outcome(("crashed", "ZeroDivisionError: integer modulo by zero"), cut=cut)
+
+    assert _adapting(Job("t.py", limits=Limits(adapt=True)), run, lambda _: None).ending.kind == "crashed"
+    assert tried == expected

@@ -193,6 +193,17 @@ def test_a_slow_job_asks_for_limits_that_fit(monkeypatch, cost, cap):
     assert record.retry == {"cut_above": 11, "batch_cap": cap}
 
 
+def test_a_job_that_accumulates_past_the_cut_asks_for_more_batches():
+    weight = torch.zeros(1, requires_grad=True)
+    with paced(adapt=True) as (_, record), pytest.raises(StopRun, match="accumulates"):
+        loader = DataLoader(range(1000))
+        assert len(list(loader)) == 11  # a pass that does not train asks for nothing
+        for _ in loader:
+            weight.sum().backward()
+    with paced(**record.retry):
+        assert len(DataLoader(range(1000))) == 67
+
+
 def test_only_crashes_that_the_cut_caused_are_excused():
     with paced() as (pace, record):
         pace.excuse(StopIteration())

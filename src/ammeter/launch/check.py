@@ -1,10 +1,11 @@
 """Runs a job under the rules and says what that amounts to."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ammeter.launch.job import Job, Limits
+from ammeter.launch.job import WIDER_CUT, Job, Limits
 from ammeter.launch.outcome import Outcome
 from ammeter.launch.silencing import silence
 from ammeter.launch.supervisor import Progress, supervise
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from ammeter.launch.hosts import Peers
 
 CLEAN, FINDINGS, OWN_FAILURE, NOT_SEEN = 0, 1, 2, 3
+_FROM_A_ZERO = re.compile(r"ZeroDivisionError|ValueError: Expected positive integer")
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,14 @@ def _adapting(job: Job, run: Callable[[Job], Outcome], say: Callable[[str], None
         return replace(after, seconds=before.seconds + after.seconds, notes=(why, *after.notes))
 
     first = run(job)
-    if not (job.limits.adapt and first.retry and first.ending.kind == "stopped"):
+    if not job.limits.adapt:
+        return first
+    # `len(loader) // 20` is 0 after the cut.
+    divided = first.cut and _FROM_A_ZERO.match(first.ending.message)
+    if divided or (first.retry == WIDER_CUT and first.ending.kind == "stopped"):
+        why = "Started again with more batches: the script needs longer epochs."
+        return again(first, replace(job.limits, **WIDER_CUT), why)
+    if not (first.retry and first.ending.kind == "stopped"):
         return first
     limits = replace(job.limits, **first.retry)
     if limits.cut_above is None:

@@ -10,6 +10,7 @@ from ammeter.hardware.gpus import find_gpu
 
 CUT_BATCHES = 11  # a prime, so that a schedule's length derived from len(loader) can be recognised
 LONG_LOADER = 64
+WIDER_CUT: dict[str, Any] = {"cut_above": 67, "cut_to": 67}  # for a script that needs more; a prime too
 TIME_LIMIT = 45.0
 STEP_LIMIT = 5000
 
@@ -18,13 +19,14 @@ STEP_LIMIT = 5000
 class Limits:
     """How a job is shortened. `None` lifts a limit."""
 
-    cut_above: int | None = LONG_LOADER  # loaders with more batches are cut to CUT_BATCHES
+    cut_above: int | None = LONG_LOADER  # loaders with more batches are cut
     batch_cap: int | None = None
     epochs: int | None = 3  # a job with a cut loader stops after these; so does one that is over budget
     budget_steps: int | None = 2000
     budget_seconds: float | None = 15.0
     steps: int | None = STEP_LIMIT
     seconds: float | None = TIME_LIMIT  # importing torch does not count
+    cut_to: int = CUT_BATCHES
     adapt: bool = False  # start again with other limits if these do not suit the job
 
     def __post_init__(self) -> None:

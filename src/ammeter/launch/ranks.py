@@ -13,6 +13,7 @@ from ammeter.launch.records import Mailbox
 
 def main(count: str, *command: str) -> int:
     from torch.distributed import run
+    from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     os.environ[ORDERS] = os.environ.pop(RANK_ORDERS)
@@ -30,6 +31,8 @@ def main(count: str, *command: str) -> int:
     ]
     try:
         run.run(arguments)
+    except SignalException as error:  # the launcher has passed it on to the ranks
+        return 128 + error.sigval
     except ChildFailedError as error:
         failures = sorted(error.failures.values(), key=lambda failure: failure.exitcode == -15)
         if scratch is not None:

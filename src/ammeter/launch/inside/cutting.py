@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from ammeter.launch.job import CUT_BATCHES
-
 _LONGEST_WALK = 5_000_000  # indices that are worth skipping to reach the true last batch
 
 
-def batches_to_keep(full: int, on_all_ranks: Iterable[int], cut_above: int) -> int:
+def batches_to_keep(full: int, on_all_ranks: Iterable[int], cut_above: int, cut_to: int) -> int:
     """Ranks with more batches keep more, and ranks with as many keep as many."""
     if full <= cut_above:
         return full
     lengths = {full, *on_all_ranks}
-    floor = max([CUT_BATCHES, *(length + 1 for length in lengths if length <= cut_above)])
+    floor = max([cut_to, *(length + 1 for length in lengths if length <= cut_above)])
     return floor + sum(cut_above < length < full for length in lengths)
 
 

@@ -101,7 +101,7 @@ class Loaders:
         above = self._limits.cut_above
         if full is None or above is None or full <= above:
             return full
-        return batches_to_keep(full, self._lengths_on_ranks(loader, full), above)
+        return batches_to_keep(full, self._lengths_on_ranks(loader, full), above, self._limits.cut_to)
 
     def _length(self, original: Callable[[Any], int], loader: Any) -> int:
         length = original(loader)

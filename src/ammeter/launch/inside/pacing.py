@@ -20,7 +20,7 @@ from ammeter.base.sites import UserCode
 from ammeter.base.torch_private.launching import loader_iterator_class
 from ammeter.launch.inside.attendant import Attendant
 from ammeter.launch.inside.loaders import Loaders
-from ammeter.launch.job import CUT_BATCHES, Limits
+from ammeter.launch.job import CUT_BATCHES, WIDER_CUT, Limits
 
 _SMALLEST_CAP = 4
 _HUGE_BATCH = 8_000_000  # values; 53 images of 3 x 224 x 224
@@ -53,6 +53,7 @@ class Pace:
         self._stepping: object = None
         self._began: float | None = None
         self._ran_dry = False
+        self._backwards = 0
         self._longest_pass = 0  # of those that trained
         self._clock = _work_clock() if on_cpu else time.monotonic
 
@@ -70,6 +71,7 @@ class Pace:
         patches.callback(loss_scales.skip_listeners.remove, self._skipped)
         if self._limits.adapt:
             self._attendant.on_beat = self._check_first_batch
+            patches.wrap(torch.autograd, "backward", self._backward)
 
     # Steps
 
@@ -169,6 +171,8 @@ class Pace:
             batch = original(iterator)
         except StopIteration:
             self._ran_dry = self._record.cut
+            if self._ran_dry and not self._record.steps and self._backwards >= self._limits.cut_to:
+                self._attendant.stop("The script accumulates more batches than the cut leaves.", WIDER_CUT)
             if current.limit is None:
                 del self._passes[iterator]
             else:
@@ -184,6 +188,10 @@ class Pace:
         return batch
 
     # Jobs that the limits do not suit
+
+    def _backward(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        self._backwards += 1
+        original(*args, **kwargs)
 
     def _check_first_batch(self) -> None:
         """Runs on the attendant's thread, since the script may take minutes over one batch."""
