@@ -57,7 +57,9 @@ def result_types(low):
 
 
 def test_there_is_a_sample_for_every_operator_that_autocast_acts_on():
-    assert set(cuda_autocast_operators()) - GPU_ONLY - set(SAMPLES) == set()
+    # Older releases also have overloads for named tensors, which are left uncast.
+    operators = {name for name in cuda_autocast_operators() if "name" not in name}
+    assert operators - GPU_ONLY - set(SAMPLES) == set()
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -70,6 +72,8 @@ def test_every_operator_gives_the_types_that_cuda_gives(low, reference):
         for name, dtypes in list(expected):
             if name == "gru_cell":  # it has no fake kernel
                 expected[name, dtypes] = expected["rnn_tanh_cell", dtypes]
+            if name.startswith("_convolution") and torch.__version__ < "2.13":  # nor had this, then
+                expected[name, dtypes] = expected["convolution", dtypes]
             if name == "grid_sampler" and not torch.version.cuda:  # faking it takes a CUDA build
                 del expected[name, dtypes]
     else:

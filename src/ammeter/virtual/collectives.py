@@ -15,6 +15,8 @@ from torch import Tensor
 from ammeter.base.torch_private import gloo_hooks
 from ammeter.virtual.places import thread
 
+_INTEGERS = (torch.int8, torch.uint8, torch.int32, torch.int64)
+
 
 def _shaped_like(tensors: list[Tensor], model: Tensor) -> list[Tensor]:
     fits = all(t.shape == model.shape or (t.numel() == model.numel() and t.is_contiguous()) for t in tensors)
@@ -63,15 +65,14 @@ def _all_to_all(op: Any, outputs: list[Tensor], inputs: list[Tensor], group: Any
 
 def _reduction(boxed: Any, group: Any, model: Tensor) -> tuple[Any, Callable[[Tensor], Any] | None]:
     """A reduction that gloo has, and what must then be done to its result."""
-    if gloo_hooks.is_reduction(boxed, "PREMUL_SUM") and thread.call is not None:
-        # The boxed reduction does not show its factor, but the call that is under way does.
-        for value in (*thread.call[1], *thread.call[2].values()):
-            if type(value) is dist.ReduceOp:
-                return gloo_hooks.boxed_sum(), partial(Tensor.mul_, other=gloo_hooks.premultiplier(value))
-    if gloo_hooks.is_reduction(boxed, "AVG") and not (model.is_floating_point() or model.dtype == torch.bool):
-        return gloo_hooks.boxed_sum(), lambda total: total.div_(
-            gloo_hooks.group_size(group), rounding_mode="trunc"
-        )
+    # A boxed reduction does not show its kind or its factor, but the call that is under way does.
+    given = () if thread.call is None else (*thread.call[1], *thread.call[2].values())
+    asked = next((value for value in given if isinstance(value, dist.ReduceOp)), None)
+    if (factor := gloo_hooks.premultiplier(asked)) is not None:
+        return gloo_hooks.boxed_sum(), partial(Tensor.mul_, other=factor)
+    if asked is not None and asked == dist.ReduceOp.AVG and model.dtype in _INTEGERS:
+        count = gloo_hooks.group_size(group)
+        return gloo_hooks.boxed_sum(), partial(Tensor.div_, other=count, rounding_mode="trunc")
     return boxed, None
 
 

@@ -88,13 +88,10 @@ def allow_sync_batch_norm(patches: Patches) -> None:
     )
 
 
-def is_reduction(boxed: Any, kind: str) -> bool:
-    """`boxed` is a `ReduceOp` as an operator receives it; `kind` is a name such as "AVG"."""
-    return bool(boxed.op() == int(getattr(dist.ReduceOp.RedOpType, kind)))
-
-
 def premultiplier(reduction: Any) -> Any:
-    return reduction.__getstate__()[1]
+    """The factor of a premultiplied sum, and None for any other reduction."""
+    is_premultiplied = type(reduction) is dist.ReduceOp and reduction.op == dist.ReduceOp.RedOpType.PREMUL_SUM
+    return reduction.__getstate__()[1] if is_premultiplied else None
 
 
 def boxed_sum() -> Any:
