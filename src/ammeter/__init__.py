@@ -20,7 +20,7 @@ _HOMES = {
     "prefetch": "ammeter.train",
     "keep_fp32": "ammeter.train",
     "in_fp32": "ammeter.train",
-    "metrics": "ammeter.train",
+    "metrics": "ammeter.metrics",
 }
 __all__ = list(_HOMES)
 
@@ -28,7 +28,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'ammeter' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    home = import_module(_HOMES[name])
+    return home if home.__name__ == f"ammeter.{name}" else getattr(home, name)
 
 
 def __dir__() -> list[str]:

@@ -197,6 +197,7 @@ def test_unusual_tensors_and_threads_are_no_trouble():
         optimizer.step()
         nn.Linear(2, 2, device="meta")(torch.ones(1, 2, device="meta")).sum().backward()
         nn.Linear(2, 2, dtype=torch.cfloat)(torch.ones(1, 2, dtype=torch.cfloat)).abs().sum().backward()
+        torch.export.export(nn.Linear(2, 2), (torch.ones(3, 2),))
         nn.LazyLinear(2)(Subclass(torch.ones(0, 3))).sum().backward()
         torch.vmap(torch.func.grad(lambda x: nn.functional.mse_loss(x, x.detach() + 1)))(torch.ones(3, 2))
         nn.Linear(2, 2)(torch.nested.nested_tensor([torch.ones(1, 2), torch.ones(2, 2)], layout=torch.jagged))
@@ -227,6 +228,17 @@ def test_the_report_shows_findings_and_can_ignore_them():
     assert report.findings == []
     with pytest.raises(UsageError, match="no-such-rule"), ammeter.watch(ignore=["no-such-rule"]):
         pass
+
+
+def test_code_with_no_file_is_the_users():
+    names = {"ammeter": ammeter, "torch": torch, "leaf": torch.ones(1, requires_grad=True)}
+    exec(
+        "with ammeter.watch() as report, torch.autocast('cpu'):\n leaf.backward()",
+        names,
+    )
+    assert [(f.rule, f.file, f.line) for f in names["report"].findings] == [
+        ("backward-under-autocast", "<string>", 2)
+    ]
 
 
 @pytest.mark.gpu

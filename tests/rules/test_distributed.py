@@ -131,6 +131,10 @@ def test_faults(tmp_path, source):
         everyone = [None] * world; dist.all_gather_object(everyone, right); print(sum(everyone) / 19)
     """,
     everyone_evaluates_everything="for epoch in range(2): train(); print(hits(None).float().mean().item())",
+    half_of_the_data_is_held_out="""
+        train()
+        if rank == 0: print(hits(None, Subset(data, range(16))).float().mean().item())
+    """,
     padding_cut_off="""
         train(); right = hits(DistributedSampler(held_out, shuffle=False)).float()
         parts = [torch.empty_like(right) for _ in range(world)]; dist.all_gather(parts, right)

@@ -158,6 +158,18 @@ def test_faults(tmp_path, source):
     """,
     detached_history=loop("update(loss); history.append(loss.detach())", "history = []"),
     best_loss_kept=loop("update(loss); best = min(best, loss)", "best = 9"),
+    penalty_on_frozen_weights=loop(
+        "update(loss + sum(p.pow(2).sum() for p in model.parameters()))", "model[0].requires_grad_(False)"
+    ),
+    frozen_teacher_inside_the_model="""
+        class Pair(nn.Module):
+            def __init__(self): super().__init__(); self.student, self.teacher = mlp(), mlp().requires_grad_(False)
+            def forward(self, x):
+                t = self.teacher(x).softmax(1)
+                return (t * t.log()).sum() - (t * self.student(x).log_softmax(1)).sum()
+        use(Pair())
+        for x, y in batches(): update(model(x))
+    """,
     constant_term=loop("print(loss.item()); update(loss + torch.tensor(0.5) + 0.9189)"),
     data_term=loop("print(loss.item()); update(loss + x.pow(2).mean())"),
     value_swapped=loop("shown = out.abs().mean(); update(loss + (shown - loss).detach())"),

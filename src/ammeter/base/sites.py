@@ -51,6 +51,11 @@ class UserCode:
             path = self._paths[filename] = self._classify(filename)
         return path
 
+    def adopt(self, filename: str) -> None:
+        """Count source with no file, such as a cell or an `exec`, as the user's."""
+        if filename.startswith("<"):
+            self._paths[filename] = filename
+
     def _classify(self, filename: str) -> str:
         if filename.startswith("<"):
             return filename if filename.startswith(("<ipython", "<stdin", "<python-input")) else ""

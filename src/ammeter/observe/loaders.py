@@ -117,7 +117,7 @@ class LoaderTracker:
             site, ranks = self._sites.get(sampler, site), sampler.num_replicas
             # A subclass may draw from a shared generator, which iterating it here would disturb.
             if type(sampler).__iter__ is not data.DistributedSampler.__iter__:
-                return Shard(site, len(sampler), total, ranks, 0, False, 0, (), id(dataset))
+                return Shard(site, len(sampler), total, ranks, 0, False, 0, (), id(dataset), True)
             indices = list(sampler)
             surplus, shuffled = sampler.total_size - total, sampler.shuffle
         else:
@@ -130,12 +130,23 @@ class LoaderTracker:
                 return None
             if not total // ranks <= len(indices) <= math.ceil(total / ranks):
                 return None
-        order = hash(tuple(indices))
         identity = id(dataset)
         while isinstance(dataset, data.Subset):
             indices, dataset = [int(dataset.indices[index]) for index in indices], dataset.dataset
         low = tuple(index for index in indices if index < _COMPARED_INDICES)
-        return Shard(site, len(indices), total, ranks, surplus, shuffled, order, low, identity)
+        is_certain = isinstance(sampler, data.DistributedSampler)
+        return Shard(
+            site,
+            len(indices),
+            total,
+            ranks,
+            surplus,
+            shuffled,
+            hash(tuple(indices)),
+            low,
+            identity,
+            is_certain,
+        )
 
 
 def _sampler_of(loader: Any) -> Any:

@@ -46,7 +46,7 @@ def _sources(origin: Origin) -> frozenset[object]:
 
 
 def _hangs_on_model(origin: Origin) -> bool:
-    return origin.is_live or any(cut.inferred for cut in origin.all(Cut))
+    return any(cut.inferred or origin.is_live for cut in origin.all(Cut))
 
 
 def _bounded(sources: frozenset[object], dead: tuple[_Dead, ...]) -> _Terms:

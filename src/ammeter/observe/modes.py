@@ -93,7 +93,11 @@ class OperationMode(private.DispatchMode):
         if plan.is_ignored or tracer.thread.paused or not tracer.active:
             return func(*args, **kwargs)
         if types and any(private.has_own_dispatch(kind) for kind in types):
-            return NotImplemented  # the subclass comes back with its plain tensors
+            # A wrapper such as DTensor comes back with its plain tensors. A fake tensor has none to show.
+            wraps = all(
+                hasattr(kind, "__tensor_flatten__") for kind in types if private.has_own_dispatch(kind)
+            )
+            return NotImplemented if wraps else func(*args, **kwargs)
         if plan.is_composite:
             with self:
                 return private.run_composite(func, args, kwargs)
@@ -121,10 +125,10 @@ class OperationMode(private.DispatchMode):
                 Operation("before add_", args, kwargs, (origin_of(args[0]),), None, UNKNOWN)
             )
 
-    @staticmethod
-    def _note_weight(tensor: Tensor) -> Origin:
+    def _note_weight(self, tensor: Tensor) -> Origin:
         origin = own_origin(tensor)
         origin.weight, origin.marks = id(tensor), NO_MARKS
+        origin.is_trained = tensor.requires_grad and id(tensor) in self._tracer.holders
         return origin
 
     def _trace(self, plan: _Plan, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
@@ -175,8 +179,8 @@ class OperationMode(private.DispatchMode):
         if origin is UNKNOWN:
             return origin
         if origin.weight:
-            if out.weight not in self._tracer.holders:
-                out.weight = origin.weight
+            out.weight = out.weight or origin.weight
+            out.is_trained |= origin.is_trained
             return origin
         if origin.marks is not out.marks:
             out.marks = join(out.marks, origin.marks)
@@ -191,16 +195,18 @@ class OperationMode(private.DispatchMode):
 
     def _pass_through_weights(self, out: Origin) -> None:
         tracer = self._tracer
-        forward = tracer.thread.forward or tracer.loose_forward(torch.is_grad_enabled())
-        if out.weight in tracer.holders:
-            forward.uses_trained_weights = True
-        out.weight = 0
+        forward = tracer.thread.forward
+        if forward is None:
+            forward = tracer.loose_forward(torch.is_grad_enabled(), out.is_trained)
+            if out.is_trained and forward.with_grad and not out.differentiable:  # as through `.data`
+                out.add(Cut(site=tracer.site()))
+        forward.uses_trained_weights |= out.is_trained
+        out.weight, out.is_trained = 0, False
         out.marks = lasting(out.marks)
         if forward not in out.marks:
             out.add(forward)
 
-    @staticmethod
-    def _assign(out: Origin, outputs: list[Tensor], in_place: bool) -> None:
+    def _assign(self, out: Origin, outputs: list[Tensor], in_place: bool) -> None:
         for position, tensor in enumerate(outputs):
             if in_place and origin_of(tensor).weight:
                 continue
@@ -208,8 +214,9 @@ class OperationMode(private.DispatchMode):
             if position:
                 origin = Origin(out.marks)
                 origin.differentiable = out.differentiable
-            if not (tensor.is_floating_point() or tensor.is_complex()):
+            if origin.differentiable and not (tensor.is_floating_point() or tensor.is_complex()):
                 origin.differentiable = False
+                origin.add(Cut(site=self._tracer.site()))
             set_origin(tensor, origin)
 
 

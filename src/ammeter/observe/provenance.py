@@ -57,6 +57,7 @@ class Origin:
 
     marks: Marks = NO_MARKS
     weight: int = 0  # identity of the parameter that this is, or is a cast of
+    is_trained: bool = False  # that parameter takes gradients, and an optimizer holds it
     differentiable: bool = False
     cut: Cut | None = None
     non_finite: NonFiniteSource | None = None

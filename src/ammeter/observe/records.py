@@ -31,6 +31,7 @@ class Shard:
     order: int  # a hash of the order
     low_indices: tuple[int, ...]  # those below a fixed bound: a sample that ranks can compare
     dataset: int  # identity
+    is_certain: bool  # a DistributedSampler says so; a subset of the right size may be the same on every rank
 
 
 @dataclass(eq=False)

@@ -87,7 +87,7 @@ class Tracer:
         self.before_collective: Callable[[Any, Sequence[Any], dict[str, Any]], None] | None = None
         self._subscribers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
         self._loose_model = Model("the weights", frozenset(), has_modes=False)
-        self._loose_forwards: dict[bool, Forward] = {}
+        self._loose_forwards: dict[tuple[bool, bool], Forward] = {}
 
     def subscribe(self, kind: type[E], handler: Callable[[E], None]) -> None:
         self._subscribers[kind].append(handler)
@@ -147,11 +147,11 @@ class Tracer:
             frame = frame.f_back
         return False
 
-    def loose_forward(self, with_grad: bool) -> Forward:
+    def loose_forward(self, with_grad: bool, is_trained: bool) -> Forward:
         """Stands for this step's use of weights outside any module: a penalty, or a functional model."""
-        forward = self._loose_forwards.get(with_grad)
+        forward = self._loose_forwards.get((with_grad, is_trained))
         if forward is None or forward.step != self.steps:
             forward = Forward(self._loose_model, self.steps, with_grad, site=self.site())
-            self._loose_forwards[with_grad] = forward
+            self._loose_forwards[with_grad, is_trained] = forward
             self._loose_model.latest_training_step = self.steps
         return forward

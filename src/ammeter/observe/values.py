@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ammeter.base.torch_private.observing import local_shard, norms
+from ammeter.base.torch_private.observing import has_own_dispatch, local_shard, norms
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
 _MEASURABLE_TYPES = (*HALF_TYPES, torch.float32, torch.float64)
@@ -20,6 +20,8 @@ def dtype_name(dtype: object) -> str:
 def is_dense(value: object) -> bool:
     """Whether this is a tensor with ordinary memory behind it."""
     if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
+        return False
+    if type(value) is not torch.Tensor and has_own_dispatch(type(value)):
         return False
     if value.is_meta or value.is_nested or value.is_quantized:
         return False

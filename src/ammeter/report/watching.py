@@ -1,5 +1,6 @@
 """`ammeter.watch()`: the rules, inside a notebook or a test."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,7 +53,9 @@ def watch(*, ignore: Iterable[str] = ()) -> Iterator[Report]:
     if unknown := [name for name in ignored if name not in RULES]:
         raise UsageError(f"unknown rule {unknown[0]!r}; `ammeter explain` lists the rules")
     ignored += tuple(load_settings(Path.cwd()).ignore)
-    with Session(UserCode(), lockstep=False) as session:
+    user = UserCode()
+    user.adopt(sys._getframe(2).f_code.co_filename)  # past contextlib's frame
+    with Session(user, lockstep=False) as session:
         report = Report(session, ignored)
         try:
             yield report

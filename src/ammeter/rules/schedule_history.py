@@ -60,6 +60,14 @@ class ScheduleHistory:
             return 0
         return first.full_length * self.first_epoch_updates // first.length
 
+    def overrun_may_be_shortenings(self) -> bool:
+        """A length derived from a shortened loader's, floored or less a warm-up, can be too small."""
+        derived = self.full_epoch_updates > 0 and self.scheduler.knows_loader_length
+        return derived and self.steps <= min(self.updates + 1, 3 * (self.scheduler.horizon() or 0))
+
+    def horizon_fits_updates(self) -> bool:
+        return 0.7 * self.updates <= (self.scheduler.horizon() or 0) <= 1.05 * self.updates + 1
+
     def horizon_is_whole_epochs(self) -> bool:
         """Whether its length is a multiple of the loader's, and too odd to be a round number of epochs."""
         length = self._first_pass.length if self._first_pass else None

@@ -88,7 +88,7 @@ class RankLocalMetric(Rule):
         return {
             "figures": [self._describe(figure) for figure in (*self._local.values(), *last)],
             "reduced": list(self._reduced),
-            "evaluations": [[e.site, e.step, e.samples, e.checksum] for e in self._evaluations],
+            "evaluations": [[e.site, e.step, e.samples, e.checksum, _order(e)] for e in self._evaluations],
         }
 
     @staticmethod
@@ -103,6 +103,7 @@ class RankLocalMetric(Rule):
             "evaluation": [evaluation.site, evaluation.step],
             "samples": shard.samples if shard else evaluation.samples,
             "of": shard.dataset_samples if shard else None,
+            "may_be_a_split": shard is not None and not shard.is_certain,
             "in_order": source is None or (source.in_order and source.full_length is None),
         }
 
@@ -112,6 +113,8 @@ class RankLocalMetric(Rule):
         for rank, share in shares.items():
             for figure in share["figures"]:
                 if not reduced.isdisjoint(map(site_from, figure["measured_at"])):
+                    continue
+                if figure["may_be_a_split"] and not _ranks_hold_different_shards(shares):
                     continue
                 whole = figure["of"] or (figure["in_order"] and _total_if_split(shares, figure["evaluation"]))
                 if whole:
@@ -123,6 +126,15 @@ class RankLocalMetric(Rule):
                         ranks=[rank],
                         explains=("padded-evaluation",),
                     )
+
+
+def _order(evaluation: Evaluation) -> int | None:
+    return evaluation.source.shard.order if evaluation.source and evaluation.source.shard else None
+
+
+def _ranks_hold_different_shards(shares: Mapping[int, Any]) -> bool:
+    orders = {frozenset(entry[4] for entry in share["evaluations"]) - {None} for share in shares.values()}
+    return len(orders - {frozenset()}) > 1
 
 
 def _total_if_split(shares: Mapping[int, Any], evaluation: list[Any]) -> int | None:

@@ -77,7 +77,7 @@ class SchedulerCadence(Rule):
     @on(Crashed)
     def crashed(self, event: Crashed) -> None:
         history = next((h for h in self._histories.values() if h.site and h.site == event.site), None)
-        if history and "Tried to step" in event.text:
+        if history and "Tried to step" in event.text and not history.overrun_may_be_shortenings():
             message = (
                 f"This {history.scheduler.name} is {history.scheduler.horizon()} steps long, and the run "
                 f"died on its step {history.steps}, after {plural(history.updates, 'optimizer step')}."
@@ -103,13 +103,15 @@ class SchedulerCadence(Rule):
         if history.lowest_rate != history.highest_rate or any(sibling.steps for sibling in siblings):
             return None
         per_batch = scheduler.built_per_batch or history.horizon_is_whole_epochs()
-        if not (self.finished or per_batch or history.epochs >= 2):
+        # A single epoch may end before a per-epoch scheduler's turn comes.
+        is_sure = per_batch or (self.finished and (history.epochs != 1 or history.horizon_fits_updates()))
+        if not is_sure and history.epochs < 2:
             return None
         return self.claim(
             scheduler.site,
             f"This {scheduler.name} was never stepped: the rate stayed at {history.highest_rate:.3g} "
             f"for all {history.updates:,} steps.",
-            severity="warning" if self.finished or per_batch else "note",
+            severity="warning" if is_sure else "note",
             fix=_PER_BATCH if per_batch or scheduler.kind == "cycle" else "",
         )
 
@@ -127,8 +129,12 @@ class SchedulerCadence(Rule):
         if history.longest_gap < (history.first_epoch_updates or _SHORTEST_EPOCH) and not self.finished:
             return None
         if self.finished:
-            fits_updates = 0.7 * history.updates <= horizon <= 1.05 * history.updates + 1
-            is_per_batch = fits_updates or scheduler.kind == "cycle"
+            # A cycle that is far longer than the run's epochs may also be one that early stopping cut off.
+            is_whole_epochs = history.first_epoch_updates and horizon % history.first_epoch_updates == 0
+            is_cycle = scheduler.kind == "cycle" and (
+                horizon > 20 * history.steps or (is_whole_epochs and horizon <= history.updates)
+            )
+            is_per_batch = history.horizon_fits_updates() or bool(is_cycle)
         else:
             is_per_batch = history.horizon_is_whole_epochs()
         if not (is_per_batch or scheduler.built_per_batch):
@@ -143,10 +149,10 @@ class SchedulerCadence(Rule):
     def _too_often(self, history: ScheduleHistory) -> Claim | None:
         scheduler = history.scheduler
         horizon = None if scheduler.kind == "other" and history.lowest_rate > 0 else scheduler.horizon()
-        if horizon is None:
+        if horizon is None or (horizon < 1 and scheduler.kind != "plateau"):
             return None
         every_step = history.steps >= 0.8 * history.updates
-        ends = scheduler.kind in ("finite", "other")
+        ends = scheduler.kind in ("finite", "other") and not history.overrun_may_be_shortenings()
         # A cosine rises again past its end; the others stay at zero, which takes longer to be sure of.
         rises = scheduler.name.startswith("Cosine") and history.steps > horizon + max(2, 0.1 * horizon)
         if ends and (rises or (history.lowest_rate == 0 and history.steps > 1.5 * horizon + 2)):
