@@ -182,6 +182,21 @@ def test_exact_products_are_the_tensor_cores_own(on):
     assert all(map(torch.equal, found, expected)) and torch.equal(pointwise, core(a, b))
 
 
+@pytest.mark.parametrize("exact", [False, True])
+def test_fp8_products_are_scaled(exact):
+    if exact:
+        pytest.importorskip("numba")
+    a, b = (torch.randn(16, 32).to(torch.float8_e4m3fn).float() for _ in "ab")
+    product = a @ b.t()
+    if exact:
+        product = ammeter.tensor_core_mm(a, b.t(), torch.zeros(16, 16), gpu="h100", format="e4m3")
+    with virtual_gpu(find_gpu("h100"), exact=exact):
+        a, b = (t.to("cuda", torch.float8_e4m3fn) for t in (a, b))
+        two = torch.full((), 2.0, device="cuda")
+        found = torch._scaled_mm(a, b.t(), two, two, out_dtype=torch.float32).cpu()
+    torch.testing.assert_close(found, 4 * product, rtol=0, atol=0 if exact else 1e-3)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_a_real_gpus_half_products_are_within_a_rounding_of_the_virtual_ones(name):

@@ -67,7 +67,7 @@ def _reduction(boxed: Any, group: Any, model: Tensor) -> tuple[Any, Callable[[Te
     """A reduction that gloo has, and what must then be done to its result."""
     # A boxed reduction does not show its kind or its factor, but the call that is under way does.
     given = () if thread.call is None else (*thread.call[1], *thread.call[2].values())
-    asked = next((value for value in given if isinstance(value, dist.ReduceOp)), None)
+    asked: Any = next((value for value in given if isinstance(value, dist.ReduceOp)), None)
     if (factor := gloo_hooks.premultiplier(asked)) is not None:
         return gloo_hooks.boxed_sum(), partial(Tensor.mul_, other=factor)
     if asked is not None and asked == dist.ReduceOp.AVG and model.dtype in _INTEGERS:
