@@ -49,11 +49,13 @@ G = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 4)).cuda()
 D = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 1)).cuda()
 G, D = torch.compile(G), nn.DataParallel(D)
 step_g, step_d = (ammeter.Stepper(torch.optim.Adam(net.parameters()), precision="fp16") for net in (G, D))
-for _ in range(5):
+for round in range(6):
     with step_d.autocast():
         fake = G(torch.randn(8, 4, device="cuda"))
         loss = (D(torch.rand(8, 4, device="cuda")) - 1).square().mean() + D(fake.detach()).square().mean()
     step_d(loss)
+    if round == 5:
+        break
     with step_g.autocast():
         loss = (D(fake) - 1).square().mean()
     step_g(loss)

@@ -119,9 +119,8 @@ class Study:
         passes = len(first.passes) if broken is None else broken + 1
 
         # Gradients are comparable only from the same weights: in the first pass, and in the last ones, which
-        # every run starts from the reference's weights. There is one of those for each loss.
-        losses = min(len({each.site for each in first.passes}), _MOST_PINNED)
-        last = frozenset(range(usable - losses, usable) if usable > 2 * losses else ())
+        # every run starts from the reference's weights.
+        last = _last_round([each.site for each in first.passes[:usable]])
         sampled = self._replayed = last | {0}
         trial = replace(self._reference_trial, passes=passes, sampled=sampled)
         self._announce("the reference again, to see that it repeats itself")
@@ -193,6 +192,17 @@ class Study:
             False,
             f"Precision is not the explanation, as far as {len(subject.passes)} passes show. {gaps}{chaos}",
         )
+
+
+def _last_round(sites: list[str]) -> frozenset[int]:
+    """A late pass for each loss. They go in the script's order, since one loss may use another's forward."""
+    order = list(dict.fromkeys(sites))[:_MOST_PINNED]
+    latest = len(sites) - len(order)
+    starts = range(latest, max(len(order), latest - 2 * _MOST_PINNED), -1)
+    if not starts:
+        return frozenset()
+    start = next((start for start in starts if sites[start : start + len(order)] == order), latest)
+    return frozenset(range(start, start + len(order)))
 
 
 def _share(gap: float) -> str:
