@@ -84,6 +84,22 @@ def test_training_tracks_float32(amp, level, tolerance):
     assert sum(losses[-10:]) < 0.8 * sum(losses[:10])
 
 
+@pytest.mark.parametrize("fused", [False, True])
+def test_adam_trains_at_o3_although_its_epsilon_is_zero_in_float16(amp, fused):
+    model = mlp().cuda()
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.02, fused=fused)
+    amp.initialize(model, optimizer, opt_level="O3")
+    losses = []
+    for index in range(30):
+        optimizer.zero_grad()
+        losses.append(backward(amp, model, optimizer, factor=0.01))
+        optimizer.step()
+        if index == 0:
+            assert optimizer.state[model[0].weight]["exp_avg_sq"].dtype == FULL
+    assert losses[-1] < losses[0] / 2
+    assert all(a is b for a, b in zip(amp.master_params(optimizer), model.parameters(), strict=True))
+
+
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("delay", [False, True])
 def test_gradients_are_true_after_scale_loss_and_add_up(amp, level, delay):

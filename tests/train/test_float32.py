@@ -100,8 +100,9 @@ def test_an_fft_loss_of_any_size_keeps_its_gradient(cuda, dtype):
     layer = nn.Conv3d(1, 1, 1).cuda()
     with torch.autocast("cuda", dtype=dtype):
         field = layer(torch.randn(1, 1, 6, 10, 7, device="cuda"))
-        with pytest.raises(RuntimeError):
-            spectrum({"u": field})
+        if dtype is torch.float16:
+            with pytest.raises(RuntimeError, match="powers of two"):
+                spectrum({"u": field})
         loss = ammeter.in_fp32(spectrum)({"u": field})
     loss.backward()
     assert loss.dtype == torch.float32 and layer.weight.grad.abs().sum() > 0

@@ -43,16 +43,16 @@ def test_a_fused_prefetching_run_on_the_gpu_is_bit_identical(cuda, tmp_path):
 def _resume_on_ranks(rank, folder, sharded):
     from torch.distributed.fsdp import fully_shard
 
-    assert_resumes_exactly(folder, [3, 3, 2], wrap=fully_shard if sharded else DistributedDataParallel)
+    assert_resumes_exactly(folder, [1, 1, 4, 3], wrap=fully_shard if sharded else DistributedDataParallel)
 
 
 @pytest.mark.parametrize("sharded", [False, True], ids=["ddp", "fsdp"])
-def test_two_ranks_resume_exactly_and_one_process_can_go_on(tmp_path, sharded):
-    on_ranks(2, _resume_on_ranks, tmp_path, sharded)
+def test_three_ranks_resume_exactly_and_one_process_can_go_on(tmp_path, sharded):
+    on_ranks(3, _resume_on_ranks, tmp_path, sharded)
     assert sorted(path.name for path in (tmp_path / "broken").iterdir()) == ["best.pt", "latest.pt"]
     saved = torch.load(tmp_path / "broken" / "latest.pt", weights_only=True)
-    assert len(saved["ranks"]) == 2
-    with pytest.warns(UserWarning, match="saved by 2 ranks and this job has 1"):
+    assert len(saved["ranks"]) == 3
+    with pytest.warns(UserWarning, match="saved by 3 ranks and this job has 1"):
         final, _, saves = train(tmp_path / "broken")
     assert saves == 0
     assert final == torch.cat([tensor.flatten() for tensor in saved["state"]["model"].values()]).tolist()

@@ -346,6 +346,18 @@ def test_a_long_run_of_skips_raises_with_the_weights_intact(precision):
     assert step(loss_of(model, *batch(4))).updated
 
 
+def test_a_backward_pass_that_raises_leaves_nothing_behind():
+    def out_of_memory(_):
+        raise torch.OutOfMemoryError
+
+    model = mlp()
+    step = Stepper(sgd(model))
+    with model[0].weight.register_hook(out_of_memory), pytest.raises(torch.OutOfMemoryError):
+        step(loss_of(model, *batch(9, seed=1)), weight=9)
+    step(loss_of(model, *batch(4)), weight=4)
+    assert torch.equal(weights(model), after_full_batch(*batch(4)))
+
+
 def test_skipping_can_be_turned_off():
     model = mlp()
     assert Stepper(sgd(model), skip_nonfinite=False)(loss_of(model, *batch(4)) * math.nan).updated

@@ -1,4 +1,5 @@
 import math
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -8,6 +9,8 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 from torch.nn.parallel import DistributedDataParallel
 
 from ammeter import Stepper
+from ammeter.hardware.gpus import find_gpu
+from ammeter.virtual.device import virtual_gpu
 from tests.train.models import after_full_batch, batch, flat, loss_of, mlp, sgd, weights
 from tests.train.ranks import on_ranks
 
@@ -164,30 +167,38 @@ def test_a_gan_on_two_ranks_equals_one_process():
         torch.testing.assert_close(outcome, _gan(0, wrap=False))
 
 
-def _overflow_in_one_shard(rank):
+def _overflow_in_one_shard(rank, device):
+    with virtual_gpu(find_gpu("a100")) if device == "cuda" else nullcontext():
+        return _step_sharded(rank, device)
+
+
+def _step_sharded(rank, device):
+    from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
     outcomes = []
     for precision in ("fp16", "fp32"):
-        model = fully_shard(mlp())
+        model = fully_shard(mlp().to(device), mesh=init_device_mesh(device, (2,)))
         optimizer = torch.optim.AdamW(model.parameters(), fused=True)
         scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
         step = Stepper(optimizer, precision=precision, scheduler=scheduler, clip_norm=1e-3, init_scale=64)
         results = []
         for poisoned in (True, False):
-            step.backward(loss_of(model, *batch(4)))
+            step.backward(loss_of(model, *batch(4, device=device)))
             if poisoned and rank == 1:
                 model[0].weight.grad.to_local()[0, 0] = math.inf
             results.append(step.step())
+        step.flush()
         outcomes.append(
             ([r.skipped for r in results], scheduler.last_epoch, step.scale, results[1].grad_norm)
         )
     return outcomes
 
 
-def test_with_fsdp_all_ranks_skip_together_and_know_the_whole_norm():
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_with_fsdp_all_ranks_skip_together_and_know_the_whole_norm(device):
     norm = pytest.approx((after_full_batch(*batch(4)) - weights(mlp())).norm().item(), rel=1e-5)
     assert (
-        on_ranks(2, _overflow_in_one_shard)
+        on_ranks(2, _overflow_in_one_shard, device)
         == [[([True, False], 1, 32, norm), ([True, False], 1, 1, norm)]] * 2
     )

@@ -119,7 +119,7 @@ class Mean(_Metric):
                 f"values of shape {list(value.shape)} and weights of shape {list(weight.shape)} would "
                 "broadcast; give them one shape"
             )
-        weight = weight.to(torch.float64)
+        weight = weight.to(value.device if value.is_cuda else weight.device, torch.float64, non_blocking=True)
         self._total = self._total + _total_of((value * weight).masked_fill_(weight == 0, 0))
         self._weight = self._weight + (weight.sum() if weight.ndim else weight * value.numel())
 

@@ -9,6 +9,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.optim import Optimizer
 
 from ammeter.base.errors import UsageError
+from ammeter.base.torch_private import ddp_buckets
 from ammeter.base.torch_private.training import uncompiled
 from ammeter.train import metrics
 from ammeter.train.nested import map_leaves, map_tensors
@@ -40,6 +41,8 @@ def split(item: Any, *, keep_shared: bool) -> tuple[Any, Any]:
         shared = _unwrapped(item).state_dict()
         if isinstance(item, Stepper):
             own = map_tensors(lambda tensor: whole(tensor).cpu(), shared.pop("window"))
+        elif isinstance(wrapper := uncompiled(item), DistributedDataParallel):
+            own = ddp_buckets.gradient_order(wrapper)
     return map_leaves(lambda leaf: _storable(leaf, keep_shared), shared), own
 
 
@@ -70,6 +73,8 @@ def join(item: Any, shared: Any, own: Any) -> None:
             if name in shared:
                 shared[name] = shard_like(current, shared[name])
         module.load_state_dict(shared)
+        if own and isinstance(wrapper := uncompiled(item), DistributedDataParallel):
+            ddp_buckets.restore_gradient_order(wrapper, own)
     else:
         item.load_state_dict(shared)
 

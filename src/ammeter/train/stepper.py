@@ -142,8 +142,12 @@ class Stepper:
             return  # a mean over nothing is NaN
         loss = window.share_of(loss)
         clear(self._masters.halves)
-        with without_autocast(), self._policy.arithmetic():
-            self._scaled(loss).backward(retain_graph=retain_graph)
+        try:
+            with without_autocast(), self._policy.arithmetic():
+                self._scaled(loss).backward(retain_graph=retain_graph)
+        except BaseException:
+            self._end_window()  # half a backward pass cannot be taken back, and must not reach an update
+            raise
         self._masters.collect()
         if replicas:
             replicas.backward_done()

@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 from ammeter.compat.apex import casting
 from ammeter.compat.apex.levels import Level, choose_level
 from ammeter.compat.apex.replacements import refuse_other_names
-from ammeter.compat.apex.scaling import ScaledOptimizer, Scaler
+from ammeter.compat.apex.scaling import ScaledOptimizer, Scaler, float32_arithmetic
 from ammeter.compat.apex.state import STATE
 from ammeter.train.float32 import without_autocast
 from ammeter.train.masters import parameters_of
@@ -128,9 +128,16 @@ def _prepare_optimizer(optimizer: Optimizer, *, master_weights: bool) -> None:
 
     @functools.wraps(plain_step)  # a scheduler looks for its own mark on `step`
     def step(_: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        if master_weights and (kwargs.get("closure") or (args and args[0])):
+        has_closure = kwargs.get("closure") or (args and args[0])
+        if master_weights and has_closure:
             raise RuntimeError("an optimizer with master weights takes no closure; use FP16_Optimizer")
-        return scaled.step(lambda: plain_step(*args, **kwargs))
+
+        def update() -> Any:
+            has_epsilon = "eps" in optimizer.defaults and not has_closure
+            with float32_arithmetic(optimizer) if has_epsilon else nullcontext():
+                return plain_step(*args, **kwargs)
+
+        return scaled.step(update)
 
     def zero_grad(_: Optimizer, *args: Any, **kwargs: Any) -> None:
         scaled.zero_grad()

@@ -1,6 +1,7 @@
 """Apex's loss scaling: gradients are unscaled as soon as each backward pass ends, not at the step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -121,3 +122,25 @@ class ScaledOptimizer:
         self.overflowed = False
         clear(self.masters.copies)  # which `model.zero_grad()` cannot reach
         return result
+
+
+@contextmanager
+def float32_arithmetic(optimizer: Optimizer) -> Iterator[None]:
+    """Lends the optimizer float32 copies of its 16-bit weights for one step. Only its state stays float32.
+
+    In float16, Adam's epsilon is zero and its first step writes NaN.
+    """
+    lent = Masters()
+    lent.adopt(optimizer)
+    pairs = list(zip(lent.halves, lent.copies, strict=True))
+    for half, copy in pairs:
+        copy.grad = None if half.grad is None else half.grad.float()
+    try:
+        yield
+        lent.publish()
+    finally:
+        half_of = {copy: half for half, copy in pairs}
+        for group in optimizer.param_groups:
+            group["params"][:] = [half_of.get(parameter, parameter) for parameter in group["params"]]
+        for copy in half_of.keys() & optimizer.state.keys():
+            optimizer.state[half_of[copy]] = optimizer.state.pop(copy)
