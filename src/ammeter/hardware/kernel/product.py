@@ -25,7 +25,7 @@ from ammeter.hardware.units import Unit
 
 # A slab of `a` and a panel of `b` are packed at a time, so memory use does not grow with the matrices.
 _SLAB_ROWS = 1024
-_SLAB_DEPTH = 512  # a multiple of every block length
+_SLAB_DEPTH = 1024  # a multiple of every block length
 
 _INPUT_FRACTION_BITS = 10  # the most of any input format
 _LOWEST_PRODUCT = LOWEST_BIT + 2 * _INPUT_FRACTION_BITS
