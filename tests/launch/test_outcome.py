@@ -48,7 +48,7 @@ def test_a_cap_that_breaks_the_script_is_taken_off_again():
     tried = []
     outcomes = [
         outcome(("stopped", "heavy"), retry={"cut_above": 11, "batch_cap": 4}),
-        outcome(("crashed", "shape '[256, -1]' is invalid"), capped=True),
+        outcome(("crashed", "shape '[256, -1]' is invalid"), cap=4),
         outcome(("finished", "")),
     ]
 

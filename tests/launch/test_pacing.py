@@ -1,5 +1,6 @@
 """Cuts and stops, on real loaders and optimizers in this process."""
 
+import sys
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -191,6 +192,17 @@ def test_a_slow_job_asks_for_limits_that_fit(monkeypatch, cost, cap):
         for _ in DataLoader(range(64 * 60), batch_size=64):
             now[0] += cost
     assert record.retry == {"cut_above": 11, "batch_cap": cap}
+    with paced(adapt=True, cut_above=11, batch_cap=4):  # nothing is left to take away
+        for _ in DataLoader(range(64 * 60), batch_size=64):
+            now[0] += cost
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.parametrize(("width", "expected"), [(200_000, 4), (100, 128)])
+def test_huge_batches_are_capped_before_workers_load_them(width, expected):
+    with paced(adapt=True):
+        loader = DataLoader(torch.ones(1, width).expand(256, -1), batch_size=128, num_workers=1)
+        assert sizes(loader) == [expected] * 2
 
 
 def test_a_job_that_accumulates_past_the_cut_asks_for_more_batches():

@@ -48,12 +48,12 @@ class Check:
         outcome, seen, limits = self.outcome, self.verdict.seen, self.job.limits
         if outcome.timed_out and outcome.ending.ok and not (seen.steps > 1 and seen.evaluation_batches):
             longer = f"--time-limit {4 * (limits.seconds or 0):g}"
-            smaller = "--batch-cap 4" if seen.epochs and not outcome.capped else None
+            smaller = "--batch-cap 4" if seen.epochs and not outcome.cap else None
             ways = [longer, smaller, "a smaller batch or model through the script's own options"]
             return [f"To see more of this job, try {', or '.join(filter(None, ways))}."]
         if outcome.ending.kind == "hung" and not self.ending_explained:
             return ["If it was only slow, raise --time-limit."]
-        if outcome.ending.kind == "crashed" and not self.ending_explained and (outcome.cut or outcome.capped):
+        if outcome.ending.kind == "crashed" and not self.ending_explained and (outcome.cut or outcome.cap):
             return ["If the script depends on its loaders' full size, run with --full."]
         if outcome.ending.kind == "stopped" and seen.steps and not seen.evaluation_batches:
             return ["If the job evaluates later on, make it do so sooner, or run with --full."]
@@ -99,15 +99,21 @@ def _adapting(job: Job, run: Callable[[Job], Outcome], say: Callable[[str], None
     divided = first.cut and _FROM_A_ZERO.match(first.ending.message)
     if divided or (first.retry == WIDER_CUT and first.ending.kind == "stopped"):
         why = "Started again with more batches: the script needs longer epochs."
-        return again(first, replace(job.limits, **WIDER_CUT), why)
-    if not (first.retry and first.ending.kind == "stopped"):
-        return first
-    limits = replace(job.limits, **first.retry)
-    if limits.cut_above is None:
-        return again(first, limits, "Started again with whole loaders: the script depends on their length.")
-    second = again(first, limits, "Started again with less data: the job is too heavy for the time limit.")
-    broke = second.ending.kind == "crashed" and not _verdict(second).explains_ending
-    if broke and second.capped and job.limits.batch_cap is None:
+        return again(
+            first, replace(job.limits, **WIDER_CUT, batch_cap=first.cap or job.limits.batch_cap), why
+        )
+    latest, limits = first, job.limits
+    if first.retry and first.ending.kind == "stopped":
+        limits = replace(limits, **{"batch_cap": first.cap or limits.batch_cap, **first.retry})
+        if limits.cut_above is None:
+            return again(
+                first, limits, "Started again with whole loaders: the script depends on their length."
+            )
+        latest = again(
+            first, limits, "Started again with less data: the job is too heavy for the time limit."
+        )
+    broke = latest.ending.kind == "crashed" and not _verdict(latest).explains_ending
+    if broke and latest.cap and job.limits.batch_cap is None:
         why = "Started again with whole batches: the script crashed with smaller ones."
-        return again(second, replace(limits, batch_cap=None), why)
-    return second
+        return again(latest, replace(limits, batch_cap=None), why)
+    return latest

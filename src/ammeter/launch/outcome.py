@@ -29,7 +29,7 @@ class Outcome:
     seconds: float
     timed_out: bool = False
     cut: bool = False
-    capped: bool = False
+    cap: int | None = None
     retry: dict[str, Any] | None = None
     output: str = ""  # the end of what a quiet job printed
 
@@ -104,7 +104,7 @@ def conclude(
         seconds=seconds,
         timed_out=time_limit is not None,
         cut=any(record.cut for record in records),
-        capped=any(record.capped for record in records),
+        cap=next((record.cap for record in records if record.cap), None),
         retry=next((record.retry for record in records if record.retry), None),
         output=output,
     )

@@ -37,7 +37,7 @@ class Record:
     epochs: int = 0
     notes: list[str] = field(default_factory=list)
     cut: bool = False  # a loader was cut
-    capped: bool = False  # a batch was capped
+    cap: int | None = None  # that a batch was held to
     writes: list[str] = field(default_factory=list)
     result: Any = None  # the probe's snapshot
     ending: Ending | None = None

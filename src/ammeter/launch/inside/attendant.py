@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
@@ -52,7 +53,10 @@ class Attendant:
         self._snapshot_due = False
         self._snapshot_at = 0.0
         self.signs_of_life = 0
-        self._quiet_since = (time.monotonic(), time.process_time())
+        self._quiet_since = time.monotonic()
+        self._idle_after = min(5.0, (orders.job.limits.seconds or 10.0) / 2)
+        # The clock and the processor time at each of the latest beats.
+        self._beats = deque([(self._quiet_since, time.process_time())], max(1, int(self._idle_after / _BEAT)))
         self._longest_pause = 0.0  # that the script came back from, once it was training
 
     @property
@@ -153,11 +157,11 @@ class Attendant:
 
     def _stop_as_asked(self, frame: FrameType | None) -> NoReturn:
         self.record.asked = True
-        since, cpu = self._quiet_since
-        quiet, busy = time.monotonic() - since, time.process_time() - cpu
+        now, (then, cpu) = time.monotonic(), self._beats[0]
+        quiet, load = now - self._quiet_since, (time.process_time() - cpu) / (now - then)
         limit = self._orders.job.limits.seconds or float("inf")
         # A long first step is busy and silent too, so only idleness tells against a script with no steps.
-        idle = quiet > min(5.0, limit / 2) and busy < quiet / 20
+        idle = quiet > self._idle_after and load < 0.06
         spinning = self.record.steps > 0 and quiet > limit * 0.75
         unusual = quiet > 2 * self._longest_pause  # a job that waits long for each batch is only slow
         site = self._user.site(frame)
@@ -184,14 +188,15 @@ class Attendant:
             now = time.monotonic()
             if self._closer is not None:
                 continue
+            self._beats.append((now, time.process_time()))
             if signs != self.signs_of_life or self.record.loading:
                 if training:
-                    self._longest_pause = max(self._longest_pause, now - self._quiet_since[0])
+                    self._longest_pause = max(self._longest_pause, now - self._quiet_since)
                 training = self.record.steps > 0
-                signs, self._quiet_since, unsaved = self.signs_of_life, (now, time.process_time()), True
+                signs, self._quiet_since, unsaved = self.signs_of_life, now, True
             if unsaved and now - self._snapshot_at > _SNAPSHOT_EVERY:
                 self._snapshot_due = True
-                if now - self._quiet_since[0] > _SNAPSHOT_EVERY:
+                if now - self._quiet_since > _SNAPSHOT_EVERY:
                     with suppress(Exception):  # the script may be changing what the probe reads
                         self.save()
                     unsaved = False
@@ -203,5 +208,5 @@ class Attendant:
                 # Best at the next event; else between two bytecodes; else from here, as it is stuck in C++.
                 if now - asked_at > 2.5:
                     self._stop_as_asked(sys._current_frames().get(main))
-                elif now - asked_at > 0.5 or now - self._quiet_since[0] > 0.5:
+                elif now - asked_at > 0.5 or now - self._quiet_since > 0.5:
                     signal.pthread_kill(main, _NUDGE)

@@ -33,7 +33,7 @@ class _Known:
 
 class Loaders:
     def __init__(self, limits: Limits, attendant: Attendant, user: UserCode) -> None:
-        self._limits = limits
+        self.limits = limits
         self._attendant = attendant
         self._user = user
         self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
@@ -42,16 +42,16 @@ class Loaders:
         self.sample_counts: set[frozenset[int]] = set()  # in a pass, with and without the cut
 
     def install(self, patches: Patches) -> None:
-        if self._limits.cut_above is not None or self._limits.batch_cap is not None:
+        if self.limits.cut_above is not None or self.limits.batch_cap is not None:
             patches.wrap(DataLoader, "__init__", self._made)
             patches.wrap(DataLoader, "__len__", self._length)
             replace_index_batches(patches, self._shortened)
 
     def stream_limit(self, loader: Any) -> int | None:
         """After how many batches to end a pass over a loader that has no length."""
-        if self._limits.cut_above is None or _full_length(loader) is not None:
+        if self.limits.cut_above is None or _full_length(loader) is not None:
             return None
-        return _LONG_STREAM if self._limits.cut_above >= LONG_LOADER else CUT_BATCHES
+        return _LONG_STREAM if self.limits.cut_above >= LONG_LOADER else CUT_BATCHES
 
     def stream_was_cut(self, loader: Any, batches: int) -> None:
         self._attendant.record.cut = True
@@ -98,10 +98,10 @@ class Loaders:
         return about.on_all_ranks if full in about.on_all_ranks else []
 
     def _keep(self, loader: Any, full: int | None) -> int | None:
-        above = self._limits.cut_above
+        above = self.limits.cut_above
         if full is None or above is None or full <= above:
             return full
-        return batches_to_keep(full, self._lengths_on_ranks(loader, full), above, self._limits.cut_to)
+        return batches_to_keep(full, self._lengths_on_ranks(loader, full), above, self.limits.cut_to)
 
     def _length(self, original: Callable[[Any], int], loader: Any) -> int:
         length = original(loader)
@@ -114,7 +114,7 @@ class Loaders:
         keep = self._keep(loader, full)
         size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
         size = size if isinstance(size, int) else None
-        cap = self._limits.batch_cap
+        cap = self.limits.batch_cap
         if cap is not None and (loader.batch_sampler is None or full == 0 or (size or cap + 1) <= cap):
             cap = None
         endless = isinstance(loader.dataset, IterableDataset)
@@ -126,7 +126,7 @@ class Loaders:
             record.cut = True
             self._attendant.note(f"{self._name(loader)} was cut from {full:,} batches to {keep}.")
         if cap is not None:
-            record.capped = True
+            record.cap = cap
             self._attendant.note(f"Batches were capped at {cap} samples.")
         elif full and keep and size:
             self.sample_counts.add(frozenset((count - 1) * size + (last or size) for count in (keep, full)))

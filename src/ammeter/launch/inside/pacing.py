@@ -4,9 +4,9 @@ import re
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from ammeter.base.sites import UserCode
 from ammeter.base.torch_private.launching import loader_iterator_class
 from ammeter.launch.inside.attendant import Attendant
 from ammeter.launch.inside.loaders import Loaders
+from ammeter.launch.inside.weighing import foreseen_values, values_in
 from ammeter.launch.job import CUT_BATCHES, WIDER_CUT, Limits
 
 _SMALLEST_CAP = 4
@@ -37,6 +38,12 @@ class _Pass:
     trained: bool = False
     handed_at: float | None = None  # when the script got the batch that it is working on
     costs: list[float] = field(default_factory=list)
+
+    @property
+    def length(self) -> int:
+        with suppress(TypeError):
+            return len(self.loader)
+        return self.limit or CUT_BATCHES
 
 
 class Pace:
@@ -145,6 +152,7 @@ class Pace:
             return original(loader)
         if loader in self._trained_on and not self._within_epoch_of_another(loader):
             self._epoch_begins()
+        self._cap_if_huge(loader)
         iterator = original(loader)
         if isinstance(iterator, loader_iterator_class()):
             self._passes[iterator] = _Pass(loader, self._loaders.stream_limit(loader))
@@ -182,12 +190,21 @@ class Pace:
         current.batches += 1
         self._latest = weakref.ref(iterator)
         if self._limits.adapt and current.batches <= _TIMED_BATCHES and self._record.epochs <= 1:
-            if current.batches == 1 and self._on_cpu and _values_in(batch) > _HUGE_BATCH:
-                self._lighten(_SMALLEST_CAP)
+            if current.batches == 1 and self._on_cpu and values_in(batch) > _HUGE_BATCH:
+                self._lighten(current, _SMALLEST_CAP)
             current.handed_at = self._clock()
         return batch
 
     # Jobs that the limits do not suit
+
+    def _cap_if_huge(self, loader: Any) -> None:
+        """A cap changes no loader's length, so before training begins it needs no fresh start."""
+        limits = self._limits
+        undecided = limits.adapt and self._on_cpu and limits.batch_cap is None and not self._backwards
+        if undecided and foreseen_values(loader) > _HUGE_BATCH:
+            if self._record.rank is not None:  # every rank must get the same cap
+                self._start_again(_SMALLEST_CAP)
+            self._limits = self._loaders.limits = replace(limits, batch_cap=_SMALLEST_CAP)
 
     def _backward(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         self._backwards += 1
@@ -198,23 +215,29 @@ class Pace:
         iterator = self._latest and self._latest()
         current = self._passes.get(iterator) if iterator and not self._record.steps else None
         handed_at = current.handed_at if current else None
-        if handed_at is not None and self._clock() - handed_at > _SLOW_FIRST_BATCH:
-            self._lighten(_SMALLEST_CAP)
+        if current and handed_at is not None and self._clock() - handed_at > _SLOW_FIRST_BATCH:
+            self._lighten(current, _SMALLEST_CAP)
 
     def _check_speed(self, current: _Pass) -> None:
         if len(current.costs) < _TIMED_BATCHES or self._limits.seconds is None:
             return
         cost, allowed = min(current.costs), self._limits.seconds / _PASSES_WANTED
-        length = current.limit or CUT_BATCHES
-        with suppress(TypeError):
-            length = len(current.loader)
+        length = current.length
         if cost * length <= allowed:
             return
         share = allowed / (cost * min(length, CUT_BATCHES))
         fitting = int((current.loader.batch_size or 0) * share / 2)
-        self._lighten(None if share >= 1 else max(_SMALLEST_CAP, 1 << max(fitting.bit_length() - 1, 0)))
+        self._lighten(
+            current, None if share >= 1 else max(_SMALLEST_CAP, 1 << max(fitting.bit_length() - 1, 0))
+        )
 
-    def _lighten(self, cap: int | None) -> None:
+    def _lighten(self, current: _Pass, cap: int | None) -> None:
+        """Start again with less data, if there is any to take away."""
+        size = current.loader.batch_size or float("inf")
+        if current.length > CUT_BATCHES or (self._limits.batch_cap is None and cap and cap < size):
+            self._start_again(cap)
+
+    def _start_again(self, cap: int | None) -> None:
         retry = {"cut_above": CUT_BATCHES, "batch_cap": self._limits.batch_cap or cap}
         self._attendant.stop("The job is too heavy to reach its second epoch in time.", retry)
 
@@ -236,10 +259,3 @@ def _work_clock() -> Callable[[], float]:
     if not hasattr(time, "pthread_getcpuclockid"):
         return time.monotonic
     return partial(time.clock_gettime, time.pthread_getcpuclockid(threading.get_ident()))
-
-
-def _values_in(batch: object) -> int:
-    if isinstance(batch, torch.Tensor):
-        return batch.numel()
-    parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list | tuple) else ()
-    return sum(map(_values_in, parts))
