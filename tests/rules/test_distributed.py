@@ -163,8 +163,10 @@ def test_faults(tmp_path, source):
     """,
     slow_rank="train(); time.sleep(0.6 * rank); dist.barrier(); time.sleep(0.6 * (1 - rank)); train()",
     uneven_inputs_joined="""
-        with model.join():
-            for x, y in list(batches(1))[rank:]: update(F.cross_entropy(model(x), y))
+        for epoch in range(3):
+            with model.join():
+                for x, y in list(batches(1))[rank:]: update(F.cross_entropy(model(x), y))
+            hits(mine)
     """,
     ranks_take_turns="""
         train()

@@ -38,6 +38,9 @@ MEANS = "  # <- mean-of-means"
     softmax_then_log_softmax=trained_on(
         "F.nll_loss(out.softmax(1).half().log_softmax(1), y))  # <- double-activation"
     ),
+    ensemble_of_probabilities=trained_on(
+        "F.cross_entropy(torch.stack([out, -out]).softmax(2).mean(0), y))  # <- double-activation"
+    ),
     dice_applies_sigmoid=trained_on(
         "1 - (out.sigmoid()[:, 0].sigmoid() * y).mean())  # <- double-activation"
     ),

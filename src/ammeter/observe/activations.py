@@ -59,7 +59,7 @@ class ActivationTracker:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
         tracer.on_operations(_CARRIERS, self._carry)
-        tracer.on_operations(["clamp"], self._carry_probability)
+        tracer.on_operations(["clamp", "mean", "amax"], self._carry_probability)
         tracer.on_operations(["cat", "stack"], self._carry_from_list)
         tracer.on_operations(_APPLIES, self._activate)
         tracer.on_operations(_NOT_FOR_LOGITS, lambda operation: self._note_use(operation, as_logits=False))

@@ -1,7 +1,6 @@
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any
 
 from ammeter.observe.events import BackwardStarted, Collective, ReplicaGroupMade, WeightsSampled
@@ -37,7 +36,8 @@ class ReplicasDiverge(Rule):
 
     def __init__(self) -> None:
         super().__init__()
-        self._series: dict[tuple[Optimizer, tuple[int, ...] | None], list[WeightsSampled]] = defaultdict(list)
+        self._series: dict[tuple[Optimizer, tuple[int, ...] | None], dict[str, WeightsSampled]] = {}
+        self._collectives = 0
         self._is_data_parallel = False
         self._may_differ = False
 
@@ -53,6 +53,7 @@ class ReplicasDiverge(Rule):
 
     @on(Collective)
     def communicated(self, event: Collective) -> None:
+        self._collectives += 1
         self._is_data_parallel |= event.carries == "gradients" and not event.in_backward
         self._may_differ |= bool(self._series) and event.carries == "weights" and event.combines
         self._may_differ |= event.name in ("send", "recv") or event.name.startswith(
@@ -62,17 +63,19 @@ class ReplicasDiverge(Rule):
     @on(WeightsSampled)
     def sampled(self, event: WeightsSampled) -> None:
         self.exercised = True
-        self._series[event.optimizer, event.ranks].append(event)
+        # With uneven inputs, one rank's nth step need not be the same moment as another's.
+        moment = f"{event.optimizer.steps} {self._collectives}"
+        self._series.setdefault((event.optimizer, event.ranks), {})[moment] = event
 
     def share(self) -> Any:
         return [
             {
-                "key": [optimizer.site, ranks, samples[0].count],
-                "site": samples[-1].site,
-                "checksums": [sample.checksum for sample in samples],
-                "samples": [sample.sample for sample in samples],
+                "key": [optimizer.site, ranks, first.count],
+                "site": first.site,
+                "looks": {moment: [look.checksum, look.sample] for moment, look in looks.items()},
             }
-            for (optimizer, ranks), samples in self._series.items()
+            for (optimizer, ranks), looks in self._series.items()
+            for first in islice(looks.values(), 1)
             if ranks or (self._is_data_parallel and not self._may_differ)
         ]
 
@@ -82,23 +85,19 @@ class ReplicasDiverge(Rule):
             for ours, theirs in zip(shares[first], shares[second], strict=False):
                 if ours["key"] != theirs["key"]:
                     continue
-                differs = [
-                    not math.isclose(a, b, rel_tol=1e-7)
-                    for a, b in zip(ours["checksums"], theirs["checksums"], strict=False)
-                ]
+                moments = [moment for moment in ours["looks"] if moment in theirs["looks"]]
+                pairs = [(ours["looks"][moment], theirs["looks"][moment]) for moment in moments]
+                differs = [not math.isclose(a[0], b[0], rel_tol=1e-7) for a, b in pairs]
                 start = differs.index(True) if any(differs) else len(differs)
                 # Weights that meet again are being averaged now and then, on purpose.
                 if len(differs) - start < _FEWEST_STEPS or not all(differs[start:]):
                     continue
-                last = len(differs) - 1
-                gap = max(
-                    abs(a - b) for a, b in zip(ours["samples"][last], theirs["samples"][last], strict=False)
-                )
+                gap = max(abs(a - b) for a, b in zip(pairs[-1][0][1], pairs[-1][1][1], strict=False))
                 wrapped = "" if ours["key"][1] else " No DistributedDataParallel wraps them."
                 yield cls.claim(
                     site_from(ours["site"]),
                     f"{plural(ours['key'][2], 'weight')} differed between ranks {first} and {second} "
-                    f"from step {start + 1} on; "
+                    f"from step {moments[start].split()[0]} on; "
                     f"at the last look, a sample of them differed by up to {gap:.3g}.{wrapped}",
                     ranks=[first, second],
                 )
