@@ -1,6 +1,7 @@
 """Private names that the observer needs."""
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -28,7 +29,12 @@ class DispatchMode(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # the default wraps every call, and imports dynamo for a compiler that never runs here
+        return False  # the default wraps every call, to hide it from a compiler that does not run here
+
+
+def import_compiler() -> None:
+    """Optimizers import dynamo on first use, and that import fails on functions that we have patched."""
+    import_module("torch._dynamo")
 
 
 def schema_of(op: Any) -> Any:
