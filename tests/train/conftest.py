@@ -7,20 +7,16 @@ __all__ = ["cuda", "precision_flags", "virtual"]
 
 
 @pytest.fixture
-def waits(monkeypatch):
+def waits(cuda):
     """Lists each call that makes the host wait for everything that is queued on the GPU."""
     calls = []
 
-    def spy(name):
-        original = getattr(torch.Tensor, name)
-
-        def method(tensor, *args, **kwargs):
-            if tensor.is_cuda:
+    class Spy(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            name = getattr(func, "__name__", "")
+            if name in ("item", "tolist", "cpu", "__bool__", "__float__", "__int__") and args[0].is_cuda:
                 calls.append(name)
-            return original(tensor, *args, **kwargs)
+            return func(*args, **(kwargs or {}))
 
-        monkeypatch.setattr(torch.Tensor, name, method)
-
-    for name in ("item", "tolist", "cpu", "__bool__", "__float__", "__int__"):
-        spy(name)
-    return calls
+    with Spy():
+        yield calls

@@ -114,13 +114,14 @@ def test_update_keeps_no_graph_and_no_view_of_its_arguments():
 
 
 def test_updates_may_mix_inference_mode_and_training():
-    mean, accuracy = Mean(), Accuracy()
+    mean, total, accuracy = Mean(), Sum(), Accuracy()
     for context in (torch.inference_mode, torch.enable_grad):
         with context():
             for _ in range(70):
                 mean.update(torch.tensor(2.0))
+                total.update(torch.tensor(2.0))
                 accuracy.update(torch.eye(2), torch.arange(2))
-    assert (mean.compute(), accuracy.compute()) == (2, 1)
+    assert (mean.compute(), total.compute(), accuracy.compute()) == (2, 280, 1)
 
 
 @pytest.mark.cuda_build

@@ -5,7 +5,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -56,34 +55,29 @@ class _Metric(ABC):
 class Sum(_Metric):
     """The sum of every element of every value."""
 
-    _total: Tensor
-    _scalars: defaultdict[tuple[torch.dtype, torch.device], list[Tensor]]
+    _totals: dict[int, Tensor]  # one per device, to add in place
+    _host_total: float
 
     def __init__(self) -> None:
         self.reset()
 
     def update(self, value: Tensor | float) -> None:
-        if isinstance(value, Tensor) and not value.ndim:
-            # A copy is cheaper than an addition across types, so scalars are added in bulk.
-            waiting = self._scalars[value.dtype, value.device]
-            waiting.append(value.detach().clone())
-            if len(waiting) >= _FOLD_BATCHES:
-                self._fold()
-        else:
-            self._total = self._total + _total_of(value)
-
-    def _fold(self) -> None:
-        for scalars in self._scalars.values():
-            self._total = self._total + _total_of(torch.stack(scalars))
-        self._scalars.clear()
+        try:
+            total = self._totals[value.get_device()]  # type: ignore[union-attr]
+        except (AttributeError, KeyError):
+            if not isinstance(value, Tensor):
+                self._host_total += float(value)
+                return
+            with torch.inference_mode(False):  # or only inference mode could add to it
+                total = torch.zeros((), dtype=torch.float64, device=value.device)
+            self._totals[value.get_device()] = total
+        total.add_(_total_of(value))
 
     def _sums(self) -> Tensor:
-        self._fold()
-        return self._total.cpu().reshape(1)
+        return sum((total.cpu() for total in self._totals.values()), _float64([self._host_total]))
 
     def _set_sums(self, sums: Sequence[float] | None) -> None:
-        self._total = _float64(sums[0] if sums else 0.0)
-        self._scalars = defaultdict(list)
+        self._totals, self._host_total = {}, sums[0] if sums else 0.0
 
     def _value(self, sums: Sequence[float]) -> float:
         return sums[0]

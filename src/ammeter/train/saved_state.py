@@ -30,7 +30,8 @@ def check_saveable(name: str, item: object) -> None:
 
 def split(item: Any, *, keep_shared: bool) -> tuple[Any, Any]:
     """The shared state and this rank's. A collective if anything is sharded."""
-    shared = own = None
+    shared: Any = None
+    own: Any = None
     if isinstance(item, _METRICS):
         own = item.state_dict()
     elif _is_generator(item):
