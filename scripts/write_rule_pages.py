@@ -11,8 +11,8 @@ A rule fires on what the run did, never on how the script spells it, and one cau
 `ammeter explain RULE` prints a rule's page. [check.md](check.md) says how to silence one, and
 [accuracy.md](accuracy.md) how well they do and what they cannot see.
 
-An **error** means that the result is wrong or the run dies, a **warning** very likely a mistake. A **note** is
-advice and never changes the exit code. A finding may be milder than its rule where the run leaves doubt.
+An **error** means that the result is wrong or the run dies, a **warning** very likely a mistake. A **note**
+is advice and never changes the exit code. A finding may be milder than its rule where the run leaves doubt.
 
 | Rule | Severity | Fires when |
 |---|---|---|

@@ -26,7 +26,8 @@ class Gpu:
         return ("fp16", "bf16", "tf32") if self.capability >= (8, 0) else ("fp16",)
 
 
-# Vendor figures, none measured here. Tensor peaks of the t4, rtx2070, a2, a4000, l40s and b200 are the least sure.
+# Vendor figures, none measured here. The tensor peaks of the t4, rtx2070, a2, a4000, l40s and b200 are the
+# least sure.
 GPUS = {
     gpu.name: gpu
     for gpu in (

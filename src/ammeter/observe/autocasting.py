@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary, ref
 import torch
 
 from ammeter.base.sites import Site, outside_caller
-from ammeter.base.torch_private.observing import autocast_request, graph_task_id, version_of
+from ammeter.base.torch_private.observing import autocast_request, graph_task_id
+from ammeter.base.torch_private.training import version
 from ammeter.observe.events import (
     AutocastMade,
     BackwardStarted,
@@ -120,7 +121,7 @@ class AutocastTracker:
         if is_autocasts and operation.out.weight == id(weight) and operation.result.dtype in HALF_TYPES:
             outermost = self._open.entries[0]
             operation.out.cast = _CachedCast(
-                ref(weight), version_of(weight), self._updates_of(weight), outermost
+                ref(weight), version(weight), self._updates_of(weight), outermost
             )
 
     def _note_product(self, operation: Operation) -> None:
@@ -136,7 +137,7 @@ class AutocastTracker:
             if weight is None:
                 continue
             missed = self._updates_of(weight) - cast.updates
-            if missed or version_of(weight) != cast.version:
+            if missed or version(weight) != cast.version:
                 self._tracer.emit(
                     CachedCastMisused(entries[0].site, "stale", self._tracer.site(), missed or 1)
                 )

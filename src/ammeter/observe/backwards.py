@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from ammeter.base.sites import Site
-from ammeter.base.torch_private.observing import ENGINE_ENTRY, graph_task_id, node_number
+from ammeter.base.torch_private.interception import ENGINE_ENTRY
+from ammeter.base.torch_private.observing import graph_task_id, node_number
 from ammeter.observe.autocasting import AutocastTracker
 from ammeter.observe.events import BackwardStarted, LossComputed, LossDifferentiated
 from ammeter.observe.finiteness import SCALE_TOO_LARGE

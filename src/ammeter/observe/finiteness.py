@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ammeter.base.sites import Site
-from ammeter.base.torch_private.observing import newest_node_number, node_number, running_node
+from ammeter.base.torch_private.interception import next_node_number, running_node_number
 from ammeter.observe.events import NonFiniteReached
 from ammeter.observe.provenance import LossValue, origin_of
 from ammeter.observe.records import NonFiniteSource
@@ -90,8 +90,8 @@ class FinitenessTracker:
         for tensor in tensors_in(result, 1):
             source = find_source(self._tracer, name, args, tensor, None)
             if source and source.cause != "constant":
-                node = running_node()
-                if node is not None and (known := self._node_sites.get(node_number(node))):
+                node = running_node_number()
+                if node is not None and (known := self._node_sites.get(node)):
                     source = replace(source, operation=known[0], site=known[1])
                     if source.cause != "overflow":
                         source = replace(source, cause="undefined", detail="it is not defined at that input")
@@ -100,7 +100,7 @@ class FinitenessTracker:
 
     def _remember_node(self, operation: Operation) -> None:
         if operation.out.differentiable:
-            self._node_sites[newest_node_number()] = (operation.name, self._tracer.site())
+            self._node_sites[next_node_number() - 1] = (operation.name, self._tracer.site())
             if len(self._node_sites) > _REMEMBERED_NODES:
                 del self._node_sites[next(iter(self._node_sites))]
 

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from ammeter.base.torch_private import observing as private
+from ammeter.base.torch_private.training import BatchNorm
 from ammeter.observe.activations import note_layer_output
 from ammeter.observe.events import BackwardStarted, ForwardRan, ModeSet
 from ammeter.observe.provenance import origin_of
@@ -18,11 +19,11 @@ from ammeter.observe.values import checksum_of, shape_of, tensors_in
 
 _WRAPPERS = (nn.parallel.DistributedDataParallel, nn.DataParallel)
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
-_MODAL_TYPES = (private.Dropout, private.BatchNorm, nn.MultiheadAttention, nn.RNNBase)
+_MODAL_TYPES = (private.Dropout, BatchNorm, nn.MultiheadAttention, nn.RNNBase)
 
 
 def _depends_on_mode(module: Any) -> bool:
-    if isinstance(module, private.BatchNorm):
+    if isinstance(module, BatchNorm):
         return bool(module.track_running_stats)
     if isinstance(module, private.Dropout):
         return bool(module.p > 0)

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch.utils import data
 
 from ammeter.base.sites import Site
-from ammeter.base.torch_private.observing import LoaderIterator
+from ammeter.base.torch_private.launching import loader_iterator_class
 from ammeter.observe.events import BackwardStarted, PassEnded, PassStarted
 from ammeter.observe.records import LoaderPass, Shard
 from ammeter.observe.shortened import full_length
@@ -34,7 +34,7 @@ class LoaderTracker:
         tracer.wrap(data.DistributedSampler, "__init__", self._construct)
         tracer.wrap(data.DataLoader, "__len__", self._length)
         tracer.wrap(data.DataLoader, "__iter__", self._iterate)
-        tracer.wrap(LoaderIterator, "__next__", self._next)
+        tracer.wrap(loader_iterator_class(), "__next__", self._next)
         tracer.subscribe(BackwardStarted, self._note_training)
 
     def _construct(self, original: Callable[..., None], made: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -50,7 +50,7 @@ class LoaderTracker:
         source = self._tracer.look(self._start, loader)
         if source is None:
             return iterator
-        if not isinstance(iterator, LoaderIterator):
+        if not isinstance(iterator, loader_iterator_class()):
             return self._follow(iterator, source)
         self._passes[iterator] = source
         if not loader.persistent_workers:

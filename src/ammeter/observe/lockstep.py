@@ -18,7 +18,7 @@ import torch.distributed as dist
 
 from ammeter.base.errors import StopRun
 from ammeter.base.sites import Site
-from ammeter.base.torch_private.observing import default_store
+from ammeter.base.torch_private.launching import default_store
 from ammeter.observe.events import RankPosition, RanksStuck
 from ammeter.observe.tracer import Tracer
 

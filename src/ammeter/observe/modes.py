@@ -9,7 +9,14 @@ from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from ammeter.base.torch_private import observing as private
-from ammeter.base.torch_private.observing import graph_task_id, no_dispatch_modes, no_function_modes
+from ammeter.base.torch_private.interception import (
+    EagerDispatchMode,
+    decompose,
+    is_composite,
+    no_dispatch_modes,
+    no_function_modes,
+)
+from ammeter.base.torch_private.observing import graph_task_id
 from ammeter.observe.finiteness import CANNOT_MAKE_NON_FINITE, find_source
 from ammeter.observe.provenance import (
     NO_MARKS,
@@ -65,7 +72,7 @@ def _plan(op: Any) -> _Plan:
         name,
         is_view=name in _VIEWS or (first is not None and not in_place),
         is_collective=space == "c10d",
-        is_composite=space == "aten" and private.is_composite(op),
+        is_composite=space == "aten" and is_composite(op),
         is_ignored=space in ("profiler", "prim") or name == "_local_scalar_dense",
         in_place=in_place,
         ignores_values=ignores_values,
@@ -73,11 +80,13 @@ def _plan(op: Any) -> _Plan:
     )
 
 
-class OperationMode(private.DispatchMode):
+class OperationMode(EagerDispatchMode):
     """Gives each result its origin, and shows the operation to the trackers that asked for it."""
 
+    supports_higher_order_operators = True
+
     def __init__(self, tracer: Tracer) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._tracer = tracer
         self._plans: dict[int, _Plan] = {}
 
@@ -100,7 +109,7 @@ class OperationMode(private.DispatchMode):
             return NotImplemented if wraps else func(*args, **kwargs)
         if plan.is_composite:
             with self:
-                return private.run_composite(func, args, kwargs)
+                return decompose(func, args, kwargs)
         if plan.in_place and plan.name == "add" and not plan.is_view:
             tracer.look(self._announce, args, kwargs)
         result = func(*args, **kwargs)

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from ammeter.base.patching import Patches
 from ammeter.base.sites import UserCode
-from ammeter.base.torch_private.observing import import_compiler, no_dispatch_modes, no_function_modes
+from ammeter.base.torch_private.interception import import_dynamo, no_dispatch_modes, no_function_modes
 from ammeter.observe.activations import ActivationTracker
 from ammeter.observe.autocasting import AutocastTracker
 from ammeter.observe.backwards import BackwardTracker
@@ -60,7 +60,7 @@ class Observer:
     """Watches this process until `patches` is closed. `lockstep` needs every rank to be watched."""
 
     def __init__(self, user: UserCode, patches: Patches, lockstep: bool) -> None:
-        import_compiler()
+        import_dynamo()
         self.tracer = tracer = Tracer(user, patches)
         _running.add(tracer)
         patches.callback(setattr, tracer, "active", False)

@@ -24,10 +24,11 @@ class SchedulerTracker:
         self._patched: set[type] = set()
         self._depth = 0  # constructors and containers step schedulers too
         self._patch_family(lr.LRScheduler)
-        tracer.patches.set(lr.LRScheduler, "__init_subclass__", classmethod(self._patch_new_subclass))
 
-    def _patch_new_subclass(self, kind: type, /, **kwargs: Any) -> None:
-        self._patch_family(kind)
+        def patch_new_subclass(kind: type, /, **kwargs: Any) -> None:
+            self._patch_family(kind)
+
+        tracer.patches.set(lr.LRScheduler, "__init_subclass__", classmethod(patch_new_subclass))
 
     def _patch_family(self, kind: type) -> None:
         if kind not in self._patched:

@@ -15,7 +15,7 @@ import torch
 
 from ammeter.base.patching import Patches
 from ammeter.base.sites import OWN_ROOT, Site, UserCode
-from ammeter.base.torch_private.observing import no_dispatch_modes, no_function_modes
+from ammeter.base.torch_private.interception import no_dispatch_modes, no_function_modes
 from ammeter.observe.provenance import Origin
 from ammeter.observe.records import Backward, Forward, LoaderPass, Model, Optimizer
 

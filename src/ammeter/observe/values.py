@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ammeter.base.torch_private.observing import has_own_dispatch, local_shard, norms
+from ammeter.base.torch_private.observing import has_own_dispatch, local_shard
+from ammeter.base.torch_private.training import norms
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
 _MEASURABLE_TYPES = (*HALF_TYPES, torch.float32, torch.float64)

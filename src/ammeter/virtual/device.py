@@ -7,7 +7,8 @@ from typing import Any
 
 from ammeter.base.errors import UsageError
 from ammeter.base.patching import Patches
-from ammeter.base.torch_private import cuda_hooks, interception
+from ammeter.base.torch_private import interception
+from ammeter.base.torch_private.interception import import_dynamo
 from ammeter.hardware.gpus import Gpu
 from ammeter.virtual import autocast, cuda_api, data_parallel, distributed, limits, storages, tensor_api
 from ammeter.virtual.calls import CallMode
@@ -50,7 +51,7 @@ class VirtualGpu:
 
 
 def _install(patches: Patches, machine: Machine) -> None:
-    cuda_hooks.import_dynamo()
+    import_dynamo()
     randomness = Randomness(machine)
     calls, operators = CallMode(machine), OperatorMode(machine, randomness)
     autocast.install(patches)

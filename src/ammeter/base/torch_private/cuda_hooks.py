@@ -15,11 +15,6 @@ pad_packed_sequence: Any = torch._pad_packed_sequence
 pack_padded_sequence: Any = torch._pack_padded_sequence
 
 
-def import_dynamo() -> None:
-    """Optimizers import it on first use, and it would keep whatever stood in for torch's functions then."""
-    importlib.import_module("torch._dynamo")
-
-
 def claim_cuda_is_initialized(patches: Patches, on_real_use: Callable[[], None]) -> None:
     """`on_real_use` is called when something is about to reach for the driver."""
     patches.set(torch.cuda, "_initialized", True)

@@ -90,7 +90,7 @@ def allow_sync_batch_norm(patches: Patches) -> None:
 
 def premultiplier(reduction: Any) -> Any:
     """The factor of a premultiplied sum, and None for any other reduction."""
-    is_premultiplied = type(reduction) is dist.ReduceOp and reduction.op == dist.ReduceOp.RedOpType.PREMUL_SUM
+    is_premultiplied = type(reduction) is dist.ReduceOp and reduction.op == dist.ReduceOp.RedOpType.PREMUL_SUM  # type: ignore[attr-defined]
     return reduction.__getstate__()[1] if is_premultiplied else None
 
 

@@ -1,5 +1,6 @@
 """What it takes to stand between a script and torch's kernels: mode stacks, dispatch keys and schemas."""
 
+import importlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -18,6 +19,7 @@ __all__ = ["TorchDispatchMode", "tree_map_only"]
 
 Operator: TypeAlias = "torch._ops.OpOverload[Any, Any]"
 OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+ENGINE_ENTRY = "_engine_run_backward"  # the one call through which `backward` and `grad` start the engine
 TensorBase: Any = torch._C.TensorBase
 
 no_dispatch_modes: Callable[[], Any] = torch._C._DisableTorchDispatch
@@ -35,6 +37,11 @@ class EagerDispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+
+def import_dynamo() -> None:
+    """Optimizers import it on first use, and it keeps or refuses what then stands in for torch's own."""
+    importlib.import_module("torch._dynamo")
 
 
 def _function_modes() -> list[Any]:
@@ -74,8 +81,7 @@ def dispatch_mode_on(mode: TorchDispatchMode) -> Iterator[None]:
 
 
 def around_backward(patches: Patches, around: Callable[..., Any]) -> None:
-    """Wrap the one call through which `backward` and `grad` start the autograd engine."""
-    patches.wrap(torch.autograd, "_engine_run_backward", around)
+    patches.wrap(torch.autograd, ENGINE_ENTRY, around)
 
 
 def route_default_device(patches: Patches, create: Callable[..., Any]) -> None:
@@ -164,7 +170,7 @@ def decompose(op: Operator, args: Any, kwargs: Any) -> Any:
 
 
 def next_node_number() -> int:
-    """Autograd numbers each thread's nodes as it makes them."""
+    """Autograd numbers each thread's nodes as it makes them; in a dispatch mode, the op's is one less."""
     return int(torch._C._autograd._get_sequence_nr())
 
 

@@ -9,17 +9,6 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 
-def running_node() -> int | None:
-    """The number of the autograd node that this thread is running, if it is in a backward pass."""
-    node = torch._C._current_autograd_node()
-    return None if node is None else int(node._sequence_nr())
-
-
-def newest_node() -> int:
-    """Inside a dispatch mode, the number of the node that autograd made for the present op."""
-    return int(torch.autograd._get_sequence_nr()) - 1
-
-
 @contextmanager
 def without_modes() -> Iterator[None]:
     with torch._C.DisableTorchFunction(), _disable_current_modes():

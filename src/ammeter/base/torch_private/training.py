@@ -41,7 +41,7 @@ def sparse_values(tensor: Tensor) -> Tensor:
 
 def version(tensor: Tensor) -> int:
     """Grows with each in-place change, except those made through `.data`."""
-    return tensor._version
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def skips_on_device(optimizer: object) -> bool:

@@ -12,7 +12,7 @@ from torch import nn
 from ammeter.base.patching import Patches
 from ammeter.base.sites import UserCode
 from ammeter.base.torch_private import interception
-from ammeter.base.torch_private.profiling import newest_node, running_node
+from ammeter.base.torch_private.interception import next_node_number, running_node_number
 from ammeter.profile.script.inside.modules import RunningModules
 from ammeter.profile.script.inside.steps import Steps
 from ammeter.profile.script.inside.syncs import READS, explicit_syncs, sync_in
@@ -94,17 +94,17 @@ class Recorder(interception.EagerDispatchMode):
 
     def _watch_for_backward(self) -> None:
         """What the forward pass made and still holds when the backward pass begins: the activations."""
-        in_backward = running_node() is not None
+        in_backward = running_node_number() is not None
         if in_backward and not self._in_backward:
             held = sum(storage.nbytes() for storage in list(self._made.values()))
             self._activation_bytes = max(self._activation_bytes, held)
         self._in_backward = in_backward
 
     def _note(self, op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
-        node = running_node()
+        node = running_node_number()
         place = self._place()
         if node is None:
-            self._node_places.setdefault(newest_node(), place)
+            self._node_places.setdefault(next_node_number() - 1, place)
             if isinstance(self._modules.module, nn.RNNBase):
                 self._recurrent.add(place)
         elif place.module is None:  # unless a checkpointed layer is running again

@@ -1,0 +1,1 @@
+"""Findings and measurements as terminal text, JSON, SARIF and HTML."""
