@@ -55,7 +55,7 @@ def record_of(source, folder, gpu="v100", crashes=(), **options):
     path = folder / "train.py"
     path.write_text(source)
     context = ProbeContext(
-        UserCode(), {"folder": str(folder), **options}, GPUS[gpu], True, _stop, lambda: None
+        UserCode(), {"folder": str(folder), **options}, GPUS[gpu], True, _stop, lambda: None, lambda: None
     )
     with virtual_gpu(GPUS[gpu]) as machine, ProfileProbe(context) as probe:
         ending = StopRun()

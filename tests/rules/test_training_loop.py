@@ -42,6 +42,10 @@ for x, y in batches():
     od.step(); od.zero_grad()  # <- zero-grad-misplaced
     update(-D(fake).mean(), og)
     """,
+    never_cleared_with_no_optimizer=loop(
+        "loss.backward()\n    for p in model.parameters(): p.data.add_(p.grad, alpha=-0.1)  # <- zero-grad-misplaced",
+        "del opt",
+    ),
     stepped_in_helper_too=loop("update(loss)\n    opt.step()  # <- stepped-twice"),
     list_of_losses=loop("update(loss)\n    history.append(loss)  # <- graph-retained", "history = []"),
     list_of_records=loop(
@@ -182,6 +186,10 @@ def test_faults(tmp_path, source):
     updated_by_hand=loop(
         "model.zero_grad(); loss.backward(); opt.step()\n    for p in model[2].parameters(): p.data -= 0.1 * p.grad",
         "opt = torch.optim.Adam(model[0].parameters())",
+    ),
+    no_optimizer=loop(
+        "loss.backward()\n    with torch.no_grad():\n        for p in model.parameters(): p -= 0.1 * p.grad; p.grad.zero_()",
+        "del opt",
     ),
     unused_head=loop("update(loss)", "opt = torch.optim.Adam([*model.parameters(), *mlp().parameters()])"),
     monte_carlo=DROPOUT

@@ -16,6 +16,7 @@ class ProbeContext:
     virtual: bool
     stop: Callable[[str], NoReturn]  # ends the run on the spot, for this reason
     alive: Callable[[], None]  # tells a busy script from a hung one; the run may be ended here
+    stepped: Callable[[], None]  # counts a step that no optimizer took; the run may be ended here
 
 
 class Probe(Protocol):

@@ -24,6 +24,7 @@ from ammeter.observe.figures import FigureTracker
 from ammeter.observe.finiteness import FinitenessTracker
 from ammeter.observe.forwards import ForwardTracker
 from ammeter.observe.gradients import GradientLedger
+from ammeter.observe.hand_updates import HandUpdateTracker
 from ammeter.observe.left_out import LeftOutTracker
 from ammeter.observe.loaders import LoaderTracker
 from ammeter.observe.lockstep import Lockstep
@@ -73,6 +74,7 @@ class Observer:
         BackwardTracker(tracer, ledger, self.autocast)
         self.optimizers = OptimizerTracker(tracer, ledger)
         ScalerTracker(tracer, self.optimizers, ledger)
+        HandUpdateTracker(tracer, self.optimizers)
         SchedulerTracker(tracer, loaders)
         LeftOutTracker(tracer, self.forwards)
         LossTermTracker(tracer, ReadoutTracker(tracer))

@@ -83,6 +83,16 @@ class OptimizerTracker:
             self._tracer.look(self._prepare, optimizer, True)
             self._tracer.look(self._conclude, optimizer)
 
+    def note_update_by_hand(self, stand_in: Any) -> Optimizer:
+        record = self.record(stand_in)
+        record.name, record.is_by_hand = "the hand-written update", True
+        self._prepare(stand_in, skipped=False)
+        if self._before:
+            # Only one weight has moved so far, and the script may divide by its loss scale as it goes.
+            self._before = (replace(self._before[0], still_scaled_by=None), None)
+        self._conclude(stand_in)
+        return record
+
     def _add_group(self, original: Callable[..., None], optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
         self._tracer.look(self.record, optimizer)

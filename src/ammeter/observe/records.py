@@ -133,6 +133,7 @@ class Optimizer:
     name: str
     site: Site | None
     is_torch_own: bool
+    is_by_hand: bool = False  # the script has no optimizer, and moves the weights itself
     parameters: frozenset[int] = frozenset()
     steps: int = 0
 

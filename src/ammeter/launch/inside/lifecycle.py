@@ -194,7 +194,13 @@ class _Supervised(_Process):
         self._pace.cut_loaders(self._watching)
         if job.probe is not None:
             context = ProbeContext(
-                self._user, job.options, device.gpu, device.virtual, attendant.stop, attendant.alive
+                self._user,
+                job.options,
+                device.gpu,
+                device.virtual,
+                attendant.stop,
+                attendant.alive,
+                self._pace.count_step,
             )
             probe = pkgutil.resolve_name(job.probe)(context)
             self._watching.enter_context(probe)

@@ -74,8 +74,8 @@ class Pace:
         patches.wrap(torch.amp.GradScaler, "step", self._scaler_step)
         patches.callback(register_optimizer_step_pre_hook(self._before_step).remove)
         patches.callback(register_optimizer_step_post_hook(self._after_step).remove)
-        loss_scales.skip_listeners.append(self._skipped)
-        patches.callback(loss_scales.skip_listeners.remove, self._skipped)
+        loss_scales.skip_listeners.append(self.count_step)
+        patches.callback(loss_scales.skip_listeners.remove, self.count_step)
         if self._limits.adapt:
             self._attendant.on_beat = self._check_first_batch
             patches.wrap(torch.autograd, "backward", self._backward)
@@ -99,7 +99,8 @@ class Pace:
         finally:
             self._after_step(scaler)
 
-    def _skipped(self, optimizer: object) -> None:
+    def count_step(self, optimizer: object = "by hand") -> None:
+        """A step that passed through no optimizer's hooks: a skipped one, or an update written by hand."""
         self._before_step(optimizer)
         self._after_step(optimizer)
 
