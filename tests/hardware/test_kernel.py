@@ -141,9 +141,10 @@ def test_mixed_fp8_formats_keep_their_own_subnormals():
 @pytest.mark.parametrize("shape", [(1, 70, 9), (1, 9, 100), (3, 9, 40), (13, 2, 3)])
 def test_threads_change_no_bit(shape, monkeypatch):
     batch, m, n = shape
-    a, b = torch.randn(batch, m, 50), torch.randn(batch, 50, n)
+    a, b = torch.randn(batch, m, 50), torch.randn(batch, n, 50).mT
     alone = exact_matmul(a, b, gpu=GPUS["a100"], format=TF32)
     monkeypatch.setattr(matmul_module, "_PRODUCTS_PER_THREAD", 1)
+    monkeypatch.setattr(matmul_module, "_SERIAL_SIZE", 100)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert torch.equal(exact_matmul(a, b, gpu=GPUS["a100"], format=TF32), alone)
 

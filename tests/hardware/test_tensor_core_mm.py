@@ -64,7 +64,7 @@ def test_a_wrong_call_names_its_cause(change, message):
         on_a100(**{"a": torch.ones(2, 3), "b": torch.ones(3, 4), **change})
 
 
-def test_without_numba_the_error_names_the_extra(monkeypatch):
+def test_without_numba_the_error_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(exact_matmul, "find_spec", lambda name: None)
-    with pytest.raises(UsageError, match=r"ammeter\[exact\]"):
+    with pytest.raises(UsageError, match="pip install numba"):
         on_a100(torch.ones(1, 1), torch.ones(1, 1))

@@ -13,11 +13,12 @@ from ammeter.hardware.gpus import Gpu
 from ammeter.hardware.units import Unit, find_unit
 
 _PRODUCTS_PER_THREAD = 1 << 24  # about a millisecond: less does not pay for starting a thread
+_SERIAL_SIZE = 1 << 15  # torch shares out no operation on fewer numbers than this
 
 
 def require_exact(gpu: Gpu) -> None:
     if find_spec("numba") is None:
-        raise UsageError(f"exact {gpu.name} arithmetic needs numba: pip install 'ammeter[exact]'")
+        raise UsageError(f"exact {gpu.name} arithmetic needs numba: pip install numba")
 
 
 def exact_matmul(
@@ -37,17 +38,28 @@ def exact_matmul(
         raise RuntimeError(f"matrices of shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     result = torch.empty(*batch, a.shape[-2], b.shape[-1], dtype=torch.float32, device="cpu")
-    if c is None:
-        result.zero_()
-    else:
-        result.copy_(round_to(c, accumulator, gpu))
+    result.numpy()[...] = 0 if c is None else _rounded(c, accumulator, gpu).numpy()
 
     def stacked(matrices: torch.Tensor) -> torch.Tensor:
-        return matrices.cpu().expand(*batch, -1, -1).reshape(math.prod(batch), *matrices.shape[-2:])
+        return matrices.expand(*batch, -1, -1).reshape(math.prod(batch), *matrices.shape[-2:])
 
-    operands = round_to(a, format, gpu), round_to(b, format_b or format, gpu), result
+    operands = _rounded(a, format, gpu), _rounded(b, format_b or format, gpu), result
     add_product(*map(stacked, operands), unit=unit)
     return result.to(a.device)
+
+
+def _rounded(tensor: torch.Tensor, format: Format, gpu: Gpu) -> torch.Tensor:
+    """On the CPU, and without waking torch's threads: they would spin on, in the way of the kernel's."""
+    tensor = tensor.detach().cpu()
+    if tensor.numel() < _SERIAL_SIZE or torch.get_num_threads() == 1 or format == FP32:
+        return round_to(tensor, format, gpu)
+    if not tensor.is_contiguous():
+        is_transposed = tensor.ndim > 1 and tensor.mT.is_contiguous()
+        return _rounded(tensor.mT, format, gpu).mT if is_transposed else round_to(tensor, format, gpu)
+    result = torch.empty_like(tensor, dtype=torch.float32)
+    for part, source in zip(*(t.view(-1).split(_SERIAL_SIZE - 1) for t in (result, tensor)), strict=True):
+        part.copy_(round_to(source, format, gpu))
+    return result
 
 
 def add_product(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, *, unit: Unit) -> None:
