@@ -34,7 +34,7 @@ _TEMPLATE = """\
 {% endfor %}
 <div><b>{{ wording.tally(verdict) }}.</b> Saw {{ wording.seen_phrase(verdict.seen) }}.</div>
 {% if verdict.unexercised %}
-<details><summary>{{ wording.counted(verdict.unexercised | length, "rule") }} had no chance to fire</summary>
+<details><summary>{{ wording.plural(verdict.unexercised | length, "rule") }} had no chance to fire</summary>
 <ul>
 {% for lack, rules in wording.unexercised_groups(verdict).items() %}
 <li>{{ lack }}: {{ rules | join(", ") }}</li>

@@ -7,10 +7,7 @@ from ammeter.launch.check import Check
 from ammeter.launch.records import Ending
 from ammeter.report.terminal import shown_path
 from ammeter.rules.findings import Finding, Seen, Verdict
-
-
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+from ammeter.rules.rule import plural
 
 
 def place(file: str | None, line: int | None) -> str:
@@ -32,20 +29,20 @@ def full_message(finding: Finding) -> str:
 def seen_phrase(seen: Seen) -> str:
     if not seen.steps:
         return "no optimizer step"
-    phrase = counted(seen.steps, "optimizer step")
+    phrase = plural(seen.steps, "optimizer step")
     if seen.skipped_steps:
         phrase += f" ({seen.skipped_steps:,} skipped on overflow)"
     if seen.epochs:
-        phrase += f" in {counted(seen.epochs, 'epoch')}"
+        phrase += f" in {plural(seen.epochs, 'epoch')}"
     batches = seen.evaluation_batches
-    evaluation = counted(batches, "evaluation batch", "evaluation batches") if batches else "no evaluation"
+    evaluation = plural(batches, "evaluation batch", "evaluation batches") if batches else "no evaluation"
     return f"{phrase}, and {evaluation}"
 
 
 def tally(verdict: Verdict, silenced: int = 0) -> str:
     counts = Counter(finding.severity for finding in verdict.findings)
     parts = [
-        counted(counts[severity], severity) for severity in ("error", "warning", "note") if counts[severity]
+        plural(counts[severity], severity) for severity in ("error", "warning", "note") if counts[severity]
     ]
     return (", ".join(parts) or "No findings") + (f" ({silenced} silenced)" if silenced else "")
 

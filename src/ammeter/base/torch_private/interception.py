@@ -137,10 +137,6 @@ def argument_names(op: Operator) -> list[str]:
     return [argument.name for argument in op._schema.arguments]
 
 
-def keyword_names(op: Operator) -> list[str]:
-    return [argument.name for argument in op._schema.arguments if argument.kwarg_only]
-
-
 def written_arguments(op: Operator) -> list[tuple[int, str]]:
     arguments = enumerate(op._schema.arguments)
     return [(i, a.name) for i, a in arguments if a.alias_info is not None and a.alias_info.is_write]

@@ -26,10 +26,6 @@ def multiply_all(tensors: list[Tensor], factor: Tensor | float) -> None:
     torch._foreach_mul_(tensors, factor)
 
 
-def add_all(tensors: list[Tensor], others: list[Tensor]) -> None:
-    torch._foreach_add_(tensors, others)
-
-
 def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
     torch._foreach_copy_(targets, sources)
 
