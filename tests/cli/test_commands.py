@@ -21,6 +21,8 @@ def run(folder, *words, **variables):
         ("check", "name the script"),
         ("check missing.py", "no such script: missing.py"),
         ("run missing.py", "no such script: missing.py"),
+        ("check python train.py", "leave out python, and name the script"),
+        ("run /usr/bin/python3.11 train.py", "leave out /usr/bin/python3.11"),
         ("check .", "is a folder"),
         ("check -m no.such", "no such module: no.such"),
         ("check -m json.nothing", "no such module: json.nothing"),
@@ -127,3 +129,17 @@ def test_torch_may_be_imported_on_the_scripts_behalf(tmp_path, first):
     report = check(tmp_path, f"{first}\nimport torch\nassert torch.ones(1).cuda().is_cuda")
     assert report["ending"]["kind"] == "finished", report["ending"]
     assert any("apex" in note for note in report["notes"]) == ("apex" in first)
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("check", "pass --nproc 2"),
+        ("profile", "torchrun --standalone -m ammeter profile"),
+        ("compare --against fp32", "torchrun --standalone -m ammeter compare"),
+    ],
+)
+def test_a_script_that_expects_torchrun_is_told_how_to_get_it(tmp_path, capfd, words, advice):
+    write(tmp_path, "import os\nrank = int(os.environ['LOCAL_RANK'])")
+    assert ammeter(tmp_path, *words.split(), "train.py") == 3
+    assert advice in " ".join("".join(capfd.readouterr()).split())

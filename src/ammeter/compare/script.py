@@ -16,6 +16,7 @@ from ammeter.compare.result import Comparison
 from ammeter.compare.runs import Incomparable, Run, Trial
 from ammeter.compare.study import Study
 from ammeter.hardware.gpus import DEFAULT_GPU
+from ammeter.launch.command import torchrun_advice
 from ammeter.launch.job import Job
 from ammeter.launch.probe import ProbeContext
 from ammeter.launch.supervisor import supervise
@@ -73,6 +74,8 @@ def _run_child(job: Job, trial: Trial) -> Run:
         raise Incomparable(f"A run could not be completed. {ending.message}")
     if outcome.timed_out:
         run.failure = f"{ending.message} Try --batch-cap or --seconds."
+    elif outcome.lacked_torchrun:
+        run.failure = torchrun_advice("compare")
     elif not ending.ok:
         run.failure = (
             f"{Site(ending.file, ending.line)}: " if ending.file and ending.line else ""

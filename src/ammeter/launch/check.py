@@ -46,6 +46,8 @@ class Check:
     def advice(self) -> list[str]:
         """What would let a check see more."""
         outcome, seen, limits = self.outcome, self.verdict.seen, self.job.limits
+        if outcome.lacked_torchrun and self.job.nproc == 1:
+            return ["The script expects to be started by torchrun: pass --nproc 2."]
         if outcome.timed_out and outcome.ending.ok and not (seen.steps > 1 and seen.evaluation_batches):
             longer = f"--time-limit {4 * (limits.seconds or 0):g}"
             smaller = "--batch-cap 4" if seen.epochs and not outcome.cap else None

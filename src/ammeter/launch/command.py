@@ -28,6 +28,11 @@ def under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and "RANK" in os.environ
 
 
+def torchrun_advice(command: str) -> str:
+    """For the commands that have no --nproc."""
+    return f"The script expects torchrun: start it as `torchrun --standalone -m ammeter {command} ...`."
+
+
 def command_line(job: Job) -> list[str]:
     script = os.path.join(".", job.script) if job.script.startswith("-") else job.script
     python = [sys.executable, *(["-m"] if job.module else []), script, *job.args]

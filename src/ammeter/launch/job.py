@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ LONG_LOADER = 64
 WIDER_CUT: dict[str, Any] = {"cut_above": 67, "cut_to": 67}  # for a script that needs more; a prime too
 TIME_LIMIT = 45.0
 STEP_LIMIT = 5000
+_PROGRAM = re.compile(r"python[\d.]*|torchrun")
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Job:
                 raise UsageError(f"{flag} must be at least 1, not {count}")
         if self.module:
             _require_module(self.script)
+        elif _PROGRAM.fullmatch(os.path.basename(self.script)):
+            raise UsageError(f"leave out {self.script}, and name the script itself")
         elif not os.path.exists(self.script):
             raise UsageError(f"no such script: {self.script}")
         elif os.path.isdir(self.script) and not os.path.exists(os.path.join(self.script, "__main__.py")):

@@ -14,6 +14,7 @@ _LOST_PEER = re.compile(
     r"Dist(Network|Store|Backend)Error|Connection (closed|reset) by peer|gloo/transport|Broken pipe"
     r"|ProcessExitedException|ChildFailedError"
 )
+_NO_LAUNCHER = re.compile(r"(KeyError: '|environment variable )(LOCAL_RANK|RANK|WORLD_SIZE)\b")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Outcome:
     cap: int | None = None
     retry: dict[str, Any] | None = None
     output: str = ""  # the end of what a quiet job printed
+
+    @property
+    def lacked_torchrun(self) -> bool:
+        """The script died for want of a variable that torchrun sets."""
+        return self.ending.kind == "crashed" and _NO_LAUNCHER.search(self.ending.message) is not None
 
 
 def death(record: Record, code: int | None, site: Site | None) -> Ending:

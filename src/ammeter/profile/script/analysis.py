@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from ammeter.hardware.gpus import GPUS, Gpu
+from ammeter.launch.command import torchrun_advice
 from ammeter.launch.job import Job, Limits
 from ammeter.launch.outcome import Outcome
 from ammeter.launch.supervisor import Progress, supervise
@@ -54,6 +55,8 @@ def conclude(script: str, outcome: Outcome) -> ScriptProfile:
     records = [Record.from_json(result) for result in outcome.results if result]
     record = max(records, key=lambda each: len(each.steps) + len(each.timings), default=Record())
     if AS_WRITTEN not in record.steps and AS_WRITTEN not in record.timings:
+        if outcome.lacked_torchrun:
+            raise NothingToProfile(torchrun_advice("profile"), outcome.ending.traceback or "")
         ending = outcome.ending
         where = f" ({ending.file}:{ending.line})" if ending.file else ""
         raise NothingToProfile(
