@@ -143,3 +143,23 @@ def test_a_script_that_expects_torchrun_is_told_how_to_get_it(tmp_path, capfd, w
     write(tmp_path, "import os\nrank = int(os.environ['LOCAL_RANK'])")
     assert ammeter(tmp_path, *words.split(), "train.py") == 3
     assert advice in " ".join("".join(capfd.readouterr()).split())
+
+
+@pytest.mark.parametrize("words", ["check", "profile", "compare --against fp32"])
+def test_every_protected_command_takes_the_gpu_and_the_writable_paths(tmp_path, words):
+    write(tmp_path, "[tool.ammeter]\ngpu = 't4'\nallow-write = ['by-setting']", "pyproject.toml")
+    source = """
+        import pathlib, torch
+        for name in ("by-setting", "by-flag", "protected"):
+            pathlib.Path(name).write_text(torch.cuda.get_device_name())
+        """
+    write(tmp_path, source)
+    assert ammeter(tmp_path, *words.split(), "--allow-write", "by-flag", "train.py") == 3
+    assert (tmp_path / "by-setting").read_text() == (tmp_path / "by-flag").read_text() == "Tesla T4"
+    assert not (tmp_path / "protected").exists()
+
+
+def test_comparing_a_gpu_with_itself_is_pointed_out(tmp_path, capfd):
+    write(tmp_path, "pass")
+    ammeter(tmp_path, "compare", "--against", "A100", "train.py")
+    assert "with itself; name the other GPU with --gpu" in capfd.readouterr().err

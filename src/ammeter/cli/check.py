@@ -1,7 +1,6 @@
 """`ammeter check`."""
 
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +10,7 @@ import typer
 from ammeter.cli import shared
 from ammeter.launch.command import under_torchrun
 from ammeter.launch.job import STEP_LIMIT, TIME_LIMIT, Job, Limits
-from ammeter.launch.settings import Settings, load_settings
+from ammeter.launch.settings import Settings
 from ammeter.launch.silencing import require_rules
 
 if TYPE_CHECKING:
@@ -40,9 +39,7 @@ def command(
         list[str] | None,
         typer.Option(metavar="RULE", autocompletion=shared.complete_rule, help="Silence a rule. Repeatable."),
     ] = None,
-    allow_write: Annotated[
-        list[Path] | None, typer.Option(metavar="PATH", help="Let the script really write here. Repeatable.")
-    ] = None,
+    allow_write: shared.AllowWrite = None,
     json_file: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write JSON.")] = None,
     sarif: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write SARIF.")] = None,
     github: Annotated[bool, typer.Option("--github", help="Also print GitHub Actions annotations.")] = False,
@@ -58,7 +55,7 @@ def command(
     from ammeter.launch.check import check
 
     script, args = shared.script_of(command)
-    settings = load_settings(os.curdir if module else os.path.dirname(script), os.curdir)
+    settings = shared.settings_for(script, module)
     ignored = (*settings.ignore, *require_rules(ignore or ()))
     job = Job(
         script,
@@ -68,7 +65,7 @@ def command(
         gpus=gpus,
         nproc=nproc,
         limits=_limits(settings, full, seconds=time_limit, steps=max_steps, batch_cap=batch_cap),
-        writable=(*settings.allow_write, *map(str, allow_write or ())),
+        writable=shared.writable_paths(settings, allow_write),
         quiet=quiet,
     )
     job.validate()

@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from ammeter.cli.shared import SCRIPT_SETTINGS, Command, Module, check_writable, say, script_of, write_output
+from ammeter.cli import shared
 from ammeter.hardware.gpus import DEFAULT_GPU
 from ammeter.launch.job import Job, Limits
 
-CONTEXT_SETTINGS = SCRIPT_SETTINGS
+CONTEXT_SETTINGS = shared.SCRIPT_SETTINGS
 _INCOMPARABLE = 3
 
 
@@ -20,9 +20,11 @@ def command(
     against: Annotated[
         str, typer.Option(metavar="fp32|NAME", help="The reference: float32, or another GPU.")
     ],
-    command: Command = None,
-    module: Module = False,
-    gpu: Annotated[str, typer.Option(metavar="NAME", help="The GPU to imitate.")] = DEFAULT_GPU,
+    command: shared.Command = None,
+    module: shared.Module = False,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"The GPU to imitate. Default: {DEFAULT_GPU}.")
+    ] = None,
     exact: Annotated[
         bool, typer.Option("--exact", help="Sum products bit for bit as tensor cores do.")
     ] = False,
@@ -31,27 +33,39 @@ def command(
         float, typer.Option(metavar="S", help="Compare only the steps that fit this time.")
     ] = 30,
     batch_cap: Annotated[int | None, typer.Option(metavar="N", help="Cap each loader's batch size.")] = None,
-    json_file: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write JSON.")] = None,
-    html_file: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a page.")] = None,
+    allow_write: shared.AllowWrite = None,
+    json_file: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write JSON.")] = None,
+    html_file: Annotated[
+        Path | None, typer.Option("--html", metavar="FILE", help="Also write a page with charts.")
+    ] = None,
 ) -> None:
-    """Find where precision changes a script's result, and what to keep in float32."""
-    script, args = script_of(command)
+    """Find where precision changes a script's result, and what to keep in float32.
+
+    Its writes go to a scratch folder. Exit code: 0 a comparison was made, whatever it found; 2 a wrong call;
+    3 none could be made.
+    """
+    script, args = shared.script_of(command)
     limits = Limits(batch_cap=batch_cap, epochs=None, steps=steps, seconds=seconds)
-    job = Job(script, args, module, gpu=gpu, exact=exact, limits=limits)
+    settings = shared.settings_for(script, module)
+    gpu = gpu or settings.gpu or DEFAULT_GPU
+    writable = shared.writable_paths(settings, allow_write)
+    job = Job(script, args, module, gpu=gpu, exact=exact, limits=limits, writable=writable)
     job.validate()
-    check_writable(json_file)
-    check_writable(html_file)
+    shared.check_writable(json_file)
+    shared.check_writable(html_file)
 
     from ammeter.compare.script import compare_script
     from ammeter.report.compare_html import comparison_html
     from ammeter.report.compare_text import print_comparison
     from ammeter.report.terminal import console
 
+    if against.lower() == gpu.lower():
+        shared.say(f"this compares the {against} with itself; name the other GPU with --gpu")
     numbers = count(1)
-    comparison = compare_script(job, against, lambda what: say(f"run {next(numbers)}: {what}"))
+    comparison = compare_script(job, against, lambda what: shared.say(f"run {next(numbers)}: {what}"))
     print_comparison(comparison, console())
     if json_file:
-        write_output(json_file, json.dumps(comparison.as_json(), indent=2) + "\n")
+        shared.write_output(json_file, json.dumps(comparison.as_json(), indent=2) + "\n")
     if html_file:
-        write_output(html_file, comparison_html(comparison, os.path.basename(script)))
+        shared.write_output(html_file, comparison_html(comparison, os.path.basename(script)))
     raise typer.Exit(_INCOMPARABLE if comparison.verdict == "incomparable" else 0)

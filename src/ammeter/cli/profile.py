@@ -1,6 +1,5 @@
 """`ammeter profile`."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,6 @@ import typer
 from ammeter.base.errors import UsageError
 from ammeter.cli import shared
 from ammeter.launch.job import Job
-from ammeter.launch.settings import load_settings
 from ammeter.profile.results import Profile, ScriptProfile
 
 CONTEXT_SETTINGS = shared.SCRIPT_SETTINGS
@@ -28,6 +26,7 @@ def command(
     time_limit: Annotated[
         float | None, typer.Option(metavar="SECONDS", help=f"Stop after this long. Default: {_TIME_LIMIT:g}.")
     ] = None,
+    allow_write: shared.AllowWrite = None,
     json_file: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write JSON.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,
 ) -> None:
@@ -38,15 +37,16 @@ def command(
     """
     outputs = {"--json": json_file, "--html": html}
     if trace:
-        if module or gpu or time_limit is not None:
-            raise UsageError("-m, --gpu and --time-limit are for a script, not for --trace")
+        if module or gpu or allow_write or time_limit is not None:
+            raise UsageError("-m, --gpu, --allow-write and --time-limit are for a script, not for --trace")
         profile = _from_traces(_take_outputs(command or [], outputs), outputs)
     else:
         script, args = shared.script_of(command)
         if script.endswith((".json", ".json.gz")):
             raise UsageError(f"{script} is not a script; for a trace, put --trace before it")
-        gpu = gpu or load_settings(os.curdir if module else os.path.dirname(script), os.curdir).gpu
-        job = Job(script, args, module, gpu=gpu)
+        settings = shared.settings_for(script, module)
+        writable = shared.writable_paths(settings, allow_write)
+        job = Job(script, args, module, gpu=gpu or settings.gpu, writable=writable)
         job.validate()
         for output in outputs.values():
             shared.check_writable(output)

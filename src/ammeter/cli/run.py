@@ -1,6 +1,5 @@
 """`ammeter run`."""
 
-import os
 from typing import Annotated
 
 import typer
@@ -8,7 +7,6 @@ import typer
 from ammeter.cli import shared
 from ammeter.launch.command import become
 from ammeter.launch.job import Job
-from ammeter.launch.settings import load_settings
 
 CONTEXT_SETTINGS = shared.SCRIPT_SETTINGS
 
@@ -29,5 +27,5 @@ def command(
     """
     script, args = shared.script_of(command)
     if gpu is None:
-        gpu = load_settings(os.curdir if module else os.path.dirname(script), os.curdir).gpu
+        gpu = shared.settings_for(script, module).gpu
     become(Job(script, args, module, gpu=gpu, gpus=gpus, nproc=nproc, exact=exact))

@@ -9,6 +9,7 @@ import typer
 
 from ammeter.base.errors import UsageError
 from ammeter.hardware.gpus import DEFAULT_GPU, GPUS
+from ammeter.launch.settings import Settings, load_settings
 from ammeter.launch.supervisor import Progress
 
 # Everything after SCRIPT is the script's.
@@ -45,12 +46,24 @@ Gpus = Annotated[
     typer.Option("--gpus", metavar="N", help="How many devices the script sees. Default: --nproc."),
 ]
 Nproc = Annotated[int, typer.Option("--nproc", metavar="N", help="Start N ranks, as torchrun does.")]
+AllowWrite = Annotated[
+    list[Path] | None,
+    typer.Option("--allow-write", metavar="PATH", help="Let the script really write here. Repeatable."),
+]
 
 
 def script_of(command: list[str] | None) -> tuple[str, tuple[str, ...]]:
     if not command:
         raise UsageError("name the script to run, or a module after -m")
     return command[0], tuple(command[1:])
+
+
+def settings_for(script: str, module: bool) -> Settings:
+    return load_settings(os.curdir if module else os.path.dirname(script), os.curdir)
+
+
+def writable_paths(settings: Settings, allow_write: list[Path] | None) -> tuple[str, ...]:
+    return (*settings.allow_write, *map(str, allow_write or ()))
 
 
 def check_writable(path: str | os.PathLike[str] | None) -> None:

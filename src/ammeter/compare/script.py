@@ -58,7 +58,7 @@ def _run_child(job: Job, trial: Trial) -> Run:
             quiet=True,
             probe=f"{__name__}:Probe",
             options={"folder": folder},
-            writable=(folder,),
+            writable=(*job.writable, folder),
         )
         outcome = supervise(probed)
         runs: list[Run] = [pickle.loads(Path(file).read_bytes()) for file in outcome.results]

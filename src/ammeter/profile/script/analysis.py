@@ -45,7 +45,7 @@ def profile_script(
             limits=replace(Limits.none(), seconds=seconds),
             probe=PROBE,
             options={**job.options, "folder": folder},
-            writable=(folder,),
+            writable=(*job.writable, folder),
             quiet=True,
         )
         return conclude(job.script, supervise(job, progress))
