@@ -21,8 +21,7 @@ def call(*words, **options):
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_installed_copy_checks_a_script(tmp_path, monkeypatch, route):
-    for tool in ("hatchling", "pip"):
-        pytest.importorskip(tool)
+    pytest.importorskip("hatchling")  # not pip: importing it breaks a later import of setuptools
     monkeypatch.delenv("PYTHONPATH", raising=False)
     source, home = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(CHECKOUT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))

@@ -109,6 +109,23 @@ def test_sums_beyond_32_bits(gpu, format, sign):
     assert abs(result.item()) * 2**25 > 2**31
 
 
+@pytest.mark.parametrize("gpu", [GPUS["v100"], GPUS["a100"], GPUS["h100"]], ids=lambda gpu: gpu.name)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_float16_accumulator_rounds_once(gpu, sign):
+    def total(terms, c=0.0):
+        a, b = torch.tensor(terms).T
+        return check(a[None] * sign, b[:, None], torch.tensor([[c * sign]]), gpu, FP16, FP16).item() * sign
+
+    last_bit = 2.0 ** -(find_unit(gpu, FP16).aligned_bits - 12)
+    tie = [(1.5, 1.5), (2.0**-9, 1.0)]  # with c, half-way between 4 and the next float16
+    assert total(tie, c=1.75) == 4
+    assert total([*tie, (last_bit, 2.0**-12)], c=1.75) == 4 + 2.0**-8  # a bit that float32 does not hold
+    assert total([(2.0**-12, 2.0**-13)]) == 0
+    assert total([(2.0**-12, 1.5 * 2.0**-13)]) == 2.0**-24
+    assert total([(15.0, 1.0)], c=65504.0) == 65504
+    assert total([(16.0, 1.0), *[(0.0, 0.0)] * 20, (-4096.0, 1.0)], c=65504.0) == math.inf
+
+
 def test_truncation_still_overflows_to_infinity():
     big = torch.tensor([[2.0**64]])
     assert check(big, big, torch.zeros(1, 1), GPUS["a100"], BF16).item() == math.inf

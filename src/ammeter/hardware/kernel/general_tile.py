@@ -1,6 +1,6 @@
 """One tile of a product in float64, which holds every step exactly whatever the inputs.
 
-It takes what `fast_tile` cannot: infinity, NaN, the ends of float32's range, and a float16 accumulator.
+It takes what `fast_tile` cannot: infinity, NaN, overflow, and the ends of float32's range.
 """
 
 from typing import Any

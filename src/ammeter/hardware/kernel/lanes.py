@@ -65,8 +65,16 @@ class Lanes:
     def __rshift__(self, count: int) -> "Lanes":
         return self._instruction("lshr", count)
 
-    def max(self, other: "Lanes") -> "Lanes":
-        return self._intrinsic("smax", INTS, other)
+    def max(self, other: "Lanes | int") -> "Lanes":
+        return self._intrinsic("smax", INTS, self._lanes(other))
+
+    def min(self, other: "Lanes | int") -> "Lanes":
+        return self._intrinsic("smin", INTS, self._lanes(other))
+
+    def differs_from(self, other: "Lanes") -> "Lanes":
+        """1 or 0."""
+        unequal = self.builder.icmp_signed("!=", self.value, other.value)
+        return Lanes(self.builder, self.builder.zext(unequal, INTS))
 
     def any_negative(self) -> Any:
         signs = self.builder.icmp_signed("<", self.value, ir.Constant(INTS, None))
@@ -84,8 +92,14 @@ class Lanes:
 
     # As float32.
 
-    def __mul__(self, other: "Lanes") -> "Lanes":
-        return Lanes(self.builder, self.builder.fmul(self._as(FLOATS), other._as(FLOATS)))
+    def __mul__(self, other: "Lanes | int") -> "Lanes":
+        return self._instruction("fmul", other, FLOATS)
+
+    def add_floats(self, other: "Lanes") -> "Lanes":
+        return self._instruction("fadd", other, FLOATS)
+
+    def subtract_floats(self, other: "Lanes") -> "Lanes":
+        return self._instruction("fsub", other, FLOATS)
 
     def truncate(self) -> "Lanes":
         return Lanes(self.builder, self.builder.fptosi(self._as(FLOATS), INTS))
@@ -102,9 +116,12 @@ class Lanes:
     def _as(self, vector_type: Any) -> Any:
         return self.builder.bitcast(self.value, vector_type)
 
-    def _instruction(self, name: str, other: "Lanes | int") -> "Lanes":
-        other = other if isinstance(other, Lanes) else Lanes.repeat(self.builder, other)
-        return Lanes(self.builder, getattr(self.builder, name)(self.value, other.value))
+    def _lanes(self, operand: "Lanes | int") -> "Lanes":
+        return operand if isinstance(operand, Lanes) else Lanes.repeat(self.builder, operand)
+
+    def _instruction(self, name: str, other: "Lanes | int", vector_type: Any = INTS) -> "Lanes":
+        operands = self._as(vector_type), self._lanes(other)._as(vector_type)
+        return Lanes(self.builder, getattr(self.builder, name)(*operands))
 
     def _intrinsic(self, name: str, vector_type: Any, other: "Lanes") -> "Lanes":
         name = f"llvm.{name}.{_LLVM_NAMES[vector_type]}"

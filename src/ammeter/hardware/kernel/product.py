@@ -154,8 +154,7 @@ def accumulate(a: Any, b: Any, c: Any, unit: Unit) -> None:
                         _gather(home, tile, columns, rows)
                         c_range = _exponent_range(tile, rows, columns, _whole(-BIAS))
                         if not (
-                            not unit.half_accumulator
-                            and _is_tame(slab_ranges[index], b_range, c_range)
+                            _is_tame(slab_ranges[index], b_range, c_range)
                             and fast_tile(
                                 slab[index],
                                 panel,
@@ -164,6 +163,8 @@ def accumulate(a: Any, b: Any, c: Any, unit: Unit) -> None:
                                 unit.block,
                                 unit.aligned_bits,
                                 unit.result_bits,
+                                unit.floor,
+                                unit.half_accumulator,
                             )
                         ):
                             general_tile(slab[index], panel, tile, depth, unit, scratch)
