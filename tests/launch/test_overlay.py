@@ -178,3 +178,14 @@ def test_caches_and_allowed_paths_are_really_written(project, tmp_path, monkeypa
 def test_other_compiled_writers(project, library, round_trip):
     pytest.importorskip(library)
     leaves_files_alone(project, f"import numpy, {library}\npath = 'runs/out.png'\n{round_trip}")
+
+
+def test_the_report_names_an_atomic_save_by_its_final_name(project, capfd):
+    source = """
+        import os, pathlib
+        for epoch in range(3):
+            pathlib.Path(f"saving-{epoch}").write_text("new")
+            os.replace(f"saving-{epoch}", "best.pt")
+        """
+    leaves_files_alone(project, source)
+    assert "writes to best.pt went to a scratch folder" in " ".join(capfd.readouterr().out.split())

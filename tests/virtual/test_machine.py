@@ -71,6 +71,18 @@ def test_compiled_code_runs_eagerly_and_the_report_can_say_so(virtual):
     assert ["ran eagerly" in note for note in virtual.notes] == [True]
 
 
+def test_settings_of_cudas_libraries_are_accepted(virtual):
+    plans = torch.backends.cuda.cufft_plan_cache
+    plans[0].max_size = 8
+    plans.clear()
+    torch.backends.cuda.preferred_linalg_library("cusolver")
+    with torch.autograd.profiler.emit_nvtx():
+        kept = torch.linalg.inv(torch.eye(2).cuda())
+    assert (plans.max_size, plans.size, kept.is_cuda) == (8, 0, True)
+    nested = torch.cuda.memory_stats_as_nested_dict()["allocated_bytes"]["all"]["current"]
+    assert nested == torch.cuda.memory_stats()["allocated_bytes.all.current"] >= 16
+
+
 def test_cuda_graphs_are_declined(virtual):
     with pytest.raises(CannotImitate, match="needs CUDA graphs"):
         torch.cuda.CUDAGraph()

@@ -48,6 +48,7 @@ def install(patches: Patches, machine: Machine, randomness: Randomness) -> None:
     _replace(patches, [torch.cuda.nvtx], dict.fromkeys(("range_push", "range_pop", "range_start"), _zero))
     _replace(patches, [torch.cuda.nvtx], dict.fromkeys(("range_end", "mark"), _nothing))
     _replace(patches, [torch.cuda.profiler], dict.fromkeys(("start", "stop"), _nothing))
+    _accept_library_settings(patches)
     _install_device_guards(patches, machine)
     cuda_hooks.allow_capturable_optimizers(patches)
 
@@ -78,6 +79,27 @@ def install(patches: Patches, machine: Machine, randomness: Randomness) -> None:
         **dict.fromkeys(("set_device_index", "set_device_idx"), devices["set_device"]),
     }
     _replace(patches, [torch.accelerator, torch.accelerator.memory], accelerator)
+
+
+class _PlanCache:
+    """cuFFT's, which stays empty. Indexing by device gives the same one."""
+
+    size, max_size = 0, 4096
+
+    def __getitem__(self, device: object) -> "_PlanCache":
+        return self
+
+    def clear(self) -> None:
+        pass
+
+
+def _accept_library_settings(patches: Patches) -> None:
+    """They tune libraries that never run here."""
+    patches.set(torch.backends.cuda, "cufft_plan_cache", _PlanCache())
+    for name in ("preferred_linalg_library", "preferred_blas_library"):
+        patches.wrap(torch.backends.cuda, name, lambda original, backend=None: original())
+    patches.set(torch.autograd.profiler.emit_nvtx, "__enter__", lambda self: self)
+    patches.set(torch.autograd.profiler.emit_nvtx, "__exit__", _nothing)
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:

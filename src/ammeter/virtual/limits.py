@@ -32,7 +32,8 @@ def install(patches: Patches, machine: Machine) -> None:
     patches.enter_context(torch.compiler.set_stance("force_eager"))
     cuda_hooks.claim_cuda_is_initialized(patches, _decline("the CUDA driver itself"))
     patches.set(torch.cuda.CUDAGraph, "__new__", staticmethod(_decline("CUDA graphs")))
-    patches.set(torch.cuda, "make_graphed_callables", _decline("CUDA graphs"))
+    for name in ("make_graphed_callables", "graph_pool_handle"):
+        patches.set(torch.cuda, name, _decline("CUDA graphs"))
     patches.set(torch.cuda, "cudart", _decline("the CUDA runtime library"))
     cuda_hooks.replace_copies_between_gpus(patches, _decline("`nn.parallel`'s scatter, replicate or gather"))
     _once_imported(

@@ -19,11 +19,14 @@ def memory_api(machine: Machine) -> dict[str, Any]:
     def reset_peak(device: Any = None) -> None:
         peak_bytes_held[machine.index(device)] = held(device)
 
+    def nested_stats(device: Any = None) -> dict[str, Any]:
+        kinds = ("allocated", "reserved", "active", "requested")
+        return {f"{kind}_bytes": {"all": {"current": held(device), "peak": peak(device)}} for kind in kinds}
+
     def stats(device: Any = None) -> dict[str, int]:
-        figures = defaultdict(int)
-        for kind in ("allocated", "reserved", "active", "requested"):
-            figures[f"{kind}_bytes.all.current"] = held(device)
-            figures[f"{kind}_bytes.all.peak"] = peak(device)
+        figures: dict[str, int] = defaultdict(int)
+        for kind, pools in nested_stats(device).items():
+            figures.update({f"{kind}.all.{name}": size for name, size in pools["all"].items()})
         return figures
 
     def summary(device: Any = None, abbreviated: bool = False) -> str:
@@ -44,6 +47,7 @@ def memory_api(machine: Machine) -> dict[str, Any]:
             ("empty_cache", "reset_accumulated_memory_stats", "set_per_process_memory_fraction"), nothing
         ),
         "memory_stats": stats,
+        "memory_stats_as_nested_dict": nested_stats,
         "memory_summary": summary,
         "memory_snapshot": lambda *args, **kwargs: [],
         "mem_get_info": lambda device=None: (max(total - held(device), 0), total),

@@ -94,6 +94,11 @@ class Attendant:
             if tell := getattr(self.probe, "note_write", None):
                 tell(path)
 
+    def note_move(self, source: str, target: str) -> None:
+        """A file that is saved atomically is known by the name that it ends up with."""
+        if self.here and self._closer is None and source in (writes := self.record.writes):
+            self.record.writes = list(dict.fromkeys(target if path == source else path for path in writes))
+
     def alive(self) -> None:
         """Called often, at points where the script's state is whole."""
         self.signs_of_life += 1

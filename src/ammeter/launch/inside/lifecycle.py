@@ -137,7 +137,13 @@ class _Supervised(_Process):
         self._watching_thread: int | None = None
         self._pace: Pace | None = None
         self._exit: tuple[BaseException, int] | None = None
-        protect(self._patches, self._imports, orders, lambda path: self._attendant.note_write(path))
+        protect(
+            self._patches,
+            self._imports,
+            orders,
+            lambda path: self._attendant.note_write(path),
+            lambda *paths: self._attendant.note_move(*paths),
+        )
         self._patches.wrap(sys, "exit", self._exiting)
         self._patches.wrap(os, "_exit", self._exiting_at_once)
         self._imports.around("multiprocessing.process", self._importing_multiprocessing)

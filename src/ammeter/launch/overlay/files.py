@@ -16,8 +16,15 @@ _NAMELESS = getattr(os, "O_TMPFILE", 0)
 
 
 class Files:
-    def __init__(self, layers: Layers, writable: Iterable[str], project: Iterable[str]) -> None:
+    def __init__(
+        self,
+        layers: Layers,
+        writable: Iterable[str],
+        project: Iterable[str],
+        on_move: Callable[[str, str], None] = lambda source, target: None,
+    ) -> None:
         self._layers = layers
+        self._on_move = on_move
         self._writable = tuple(writable)
         self._project = tuple(project)
         self._caches: dict[str, str] = {}
@@ -180,6 +187,7 @@ class Files:
             real.replace(source, self._really(target))
         elif not any(exempt):
             self._layers.move(source, target)
+            self._on_move(source, target)
         elif stat.S_ISDIR(self._layers.mode(source)):
             if self._layers.mode(target):
                 os.rmdir(target)

@@ -14,15 +14,19 @@ from ammeter.launch.overlay.standard_library import keep_litter_away, redirect
 
 
 def protect(
-    patches: Patches, imports: ImportWatcher, orders: Orders, on_write: Callable[[str], None]
+    patches: Patches,
+    imports: ImportWatcher,
+    orders: Orders,
+    on_write: Callable[[str], None],
+    on_move: Callable[[str, str], None],
 ) -> None:
-    """`on_write` hears of each file whose content the script replaces."""
+    """`on_write` hears of each file whose content the script replaces, and `on_move` of each rename."""
     assert orders.overlay is not None and orders.scratch is not None
     temporary = os.path.join(orders.overlay, "tmp")
     os.makedirs(temporary, exist_ok=True)
     writable = (orders.scratch, orders.overlay, *orders.job.writable)
     project = [os.path.realpath(path) for path in (orders.folder, *orders.user_roots)]
-    files = Files(Layers(orders.overlay), writable, project)
+    files = Files(Layers(orders.overlay), writable, project, on_move)
     keep_litter_away(patches, temporary, UserCode(orders.user_roots))
     redirect(patches, files, on_write)
     NativeLibraries(patches, files, on_write).watch(imports)
