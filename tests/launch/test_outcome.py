@@ -2,6 +2,7 @@
 
 import pytest
 
+from ammeter.base.errors import PEER_STOPPED
 from ammeter.launch.check import _adapting
 from ammeter.launch.job import Job, Limits
 from ammeter.launch.outcome import conclude
@@ -25,7 +26,7 @@ def outcome(*endings, time_limit=None, **fields):
     [
         ([("crashed", LOST), ("crashed", "KeyError")], "KeyError"),
         ([("crashed", LOST), ("stopped", "Stopped after 3 epochs.")], "Stopped after 3 epochs."),
-        ([("stopped", "Another rank has stopped."), ("crashed", "KeyError")], "KeyError"),
+        ([("stopped", PEER_STOPPED), ("crashed", "KeyError")], "KeyError"),
         ([("finished", ""), ("crashed", LOST)], LOST),
         ([("crashed", "KeyError"), ("failed", "ammeter failed")], "ammeter failed"),
     ],
@@ -38,6 +39,16 @@ def test_a_job_hangs_only_if_every_rank_does():
     hung, busy = ("hung", "It hung."), ("stopped", "")
     assert outcome(hung, busy, asked=True, time_limit=9).ending.kind == "stopped"
     assert outcome(hung, hung, asked=True, time_limit=9).ending.message.endswith("rank 1 is at t.py:2.")
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [("hung", "It hung."), ("stopped", "Stopped at the time limit of 9 s.")]
+)
+def test_a_rank_that_only_followed_its_peer_is_not_the_cause(kind, message):
+    follower = Record(10, 1, True, 0, ending=Ending("stopped", PEER_STOPPED))
+    peer = Record(11, 1, True, 1, ending=Ending(kind, "It hung."), asked=True, ended_at=1)
+    ending = conclude([follower, peer], seconds=10, interrupted=False, time_limit=9).ending
+    assert (ending.kind, ending.message) == (kind, message)
 
 
 def test_ranks_stopped_for_no_known_reason_did_not_finish():

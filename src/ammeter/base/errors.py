@@ -11,3 +11,6 @@ class CannotImitate(RuntimeError):
 
 class StopRun(BaseException):
     """Ends a checked script early. Not an `Exception`, so the script's own handlers let it pass."""
+
+
+PEER_STOPPED = "Another rank has stopped."  # why a rank that waited for it stops too

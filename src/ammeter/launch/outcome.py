@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ammeter.base.errors import PEER_STOPPED
 from ammeter.base.sites import Site
 from ammeter.launch.records import Ending, Record
 
@@ -62,6 +63,8 @@ def _cause(records: Sequence[Record], interrupted: bool, time_limit: float | Non
     asked = [record for record in records if record.asked]
     faults = [ending for ending in own if not ending.ok]
     stops = [ending for ending in own if ending.kind == "stopped"]
+    if asked or any(ending.message != PEER_STOPPED for ending in stops):
+        stops = [ending for ending in stops if ending.message != PEER_STOPPED]
     for ending in faults:
         if ending.kind == "failed":
             return ending

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ammeter.base.errors import StopRun
+from ammeter.base.errors import PEER_STOPPED, StopRun
 from ammeter.base.sites import Site
 from ammeter.base.torch_private.launching import default_store
 from ammeter.observe.events import RankPosition, RanksStuck
@@ -103,7 +103,7 @@ class Lockstep:
         self._post_state({"state": _STOPPED, "doing": "has stopped"})
         if stuck:
             self._tracer.emit(RanksStuck(self._tracer.site(), stuck))
-        raise StopRun("the ranks disagree on a collective" if stuck else "another rank has stopped")
+        raise StopRun("the ranks disagree on a collective" if stuck else PEER_STOPPED)
 
     def _wait(self, call: Call) -> dict[int, RankPosition] | None:
         """None to go on; every rank's position if they are stuck; nothing if a peer was stopped."""
