@@ -163,3 +163,13 @@ def test_comparing_a_gpu_with_itself_is_pointed_out(tmp_path, capfd):
     write(tmp_path, "pass")
     ammeter(tmp_path, "compare", "--against", "A100", "train.py")
     assert "with itself; name the other GPU with --gpu" in capfd.readouterr().err
+
+
+def test_torchs_warnings_name_the_scripts_line(tmp_path, capfd):
+    source = """
+        import torch
+        torch.nn.functional.mse_loss(torch.ones(3, 1).cuda(), torch.ones(3).cuda())
+        """
+    write(tmp_path, source)
+    ammeter(tmp_path, "check", "train.py")
+    assert "train.py:2: UserWarning: Using a target size" in "".join(capfd.readouterr())

@@ -31,4 +31,6 @@ class Patches(ExitStack):
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return around(original, *args, **kwargs)
 
+        # TorchScript would compile the original's source against this file's globals.
+        vars(wrapper).setdefault("__prepare_scriptable__", lambda: original)
         self.set(owner, name, type(declared)(wrapper) if is_descriptor else wrapper)

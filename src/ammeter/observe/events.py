@@ -273,7 +273,6 @@ class LossDisconnected(Event):
 
     cut_at: Site | None
     models: tuple[Model, ...]
-    reaches_any_weight: bool
 
 
 @dataclass(frozen=True)

@@ -159,7 +159,4 @@ class LossTermTracker:
         live = [forward for forward in origin.all(Forward) if forward.is_live and forward.model.parameters]
         missed = tuple({f.model for f in live if f.model.parameters.isdisjoint(reached)})
         if missed or (cut and cut.inferred and not graph.leaves):
-            reaches_any = any(map(self._is_weight, graph.leaves))
-            self._tracer.emit(
-                LossDisconnected(graph.backward.site, cut.site if cut else None, missed, reaches_any)
-            )
+            self._tracer.emit(LossDisconnected(graph.backward.site, cut.site if cut else None, missed))

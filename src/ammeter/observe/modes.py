@@ -17,6 +17,7 @@ from ammeter.base.torch_private.interception import (
     no_function_modes,
 )
 from ammeter.base.torch_private.observing import graph_task_id
+from ammeter.base.torch_private.scripting import with_constants_restored
 from ammeter.observe.finiteness import CANNOT_MAKE_NON_FINITE, find_source
 from ammeter.observe.provenance import (
     NO_MARKS,
@@ -93,7 +94,12 @@ class OperationMode(EagerDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Sequence[type], args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
+        try:
+            return self._dispatch(func, types, args, kwargs or {})
+        except RuntimeError as error:
+            return self._dispatch(func, types, with_constants_restored(func, args, error), kwargs or {})
+
+    def _dispatch(self, func: Any, types: Sequence[type], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         tracer = self._tracer
         plan = self._plans.get(id(func)) or self._plans.setdefault(id(func), _plan(func))
         if plan.is_collective and tracer.active and tracer.before_collective:

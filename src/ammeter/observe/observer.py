@@ -13,6 +13,7 @@ import torch.distributed as dist
 from ammeter.base.patching import Patches
 from ammeter.base.sites import UserCode
 from ammeter.base.torch_private.interception import import_dynamo, no_dispatch_modes, no_function_modes
+from ammeter.base.torch_private.scripting import TRACING_ENTRIES, keep_torchscript_working
 from ammeter.observe.activations import ActivationTracker
 from ammeter.observe.autocasting import AutocastTracker
 from ammeter.observe.backwards import BackwardTracker
@@ -94,6 +95,9 @@ class Observer:
             CollectiveTracker(tracer, self._lockstep)
             ReplicaTracker(tracer)
 
+        keep_torchscript_working(patches)
+        for owner, name in TRACING_ENTRIES:
+            tracer.wrap(owner, name, self._unwatched)
         tracer.wrap(threading.Thread, "start", self._start_thread)
         tracer.wrap(torch.overrides, "has_torch_function", _ignoring_modes)
         patches.set(torch.Tensor, "__new__", staticmethod(partial(_construct_subclass, torch.Tensor.__new__)))
@@ -117,6 +121,14 @@ class Observer:
     ) -> None:
         self._finiteness.check_backward_op(name, args, result)
         self._underflow.check_backward_op(op, name, args, kwargs, result)
+
+    def _unwatched(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A traced pass is no training or evaluation, and what trackers compute would enter its graph."""
+        self.tracer.active = False
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self.tracer.active = True
 
     def _start_thread(self, original: Callable[..., None], thread: threading.Thread) -> None:
         """Modes are per thread. Follow the threads that the script starts, not a library's workers."""

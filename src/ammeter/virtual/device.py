@@ -7,7 +7,7 @@ from typing import Any
 
 from ammeter.base.errors import UsageError
 from ammeter.base.patching import Patches
-from ammeter.base.torch_private import interception
+from ammeter.base.torch_private import interception, scripting
 from ammeter.base.torch_private.interception import import_dynamo
 from ammeter.hardware.gpus import Gpu
 from ammeter.virtual import autocast, cuda_api, data_parallel, distributed, limits, storages, tensor_api
@@ -55,6 +55,8 @@ def _install(patches: Patches, machine: Machine) -> None:
     randomness = Randomness(machine)
     calls, operators = CallMode(machine), OperatorMode(machine, randomness)
     autocast.install(patches)
+    scripting.keep_torchscript_working(patches)
+    scripting.run_scripts_operator_by_operator(patches)
     cuda_api.install(patches, machine, randomness)
     for part in (tensor_api, storages, data_parallel, distributed, limits):
         part.install(patches, machine)

@@ -8,6 +8,7 @@ import torch
 from ammeter.base.errors import CannotImitate
 from ammeter.base.torch_private import interception
 from ammeter.base.torch_private.interception import EagerDispatchMode, Operator, no_function_modes
+from ammeter.base.torch_private.scripting import with_constants_restored
 from ammeter.virtual import collectives, recurrence, refusals, sync_batch_norm
 from ammeter.virtual.arithmetic import Arithmetic, Product, product_of
 from ammeter.virtual.emulation import defers_to_subclass, emulating
@@ -68,9 +69,14 @@ class OperatorMode(EagerDispatchMode):
         self._plans: dict[int, _Plan] = {}
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         if types and defers_to_subclass(types):
             return NotImplemented
+        try:
+            return self._dispatch(op, args, kwargs or {})
+        except RuntimeError as error:
+            return self._dispatch(op, with_constants_restored(op, args, error), kwargs or {})
+
+    def _dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         plan = self._plans.get(id(op))
         if plan is None:
             if interception.is_higher_order(op):

@@ -7,6 +7,7 @@ import pkgutil
 import sys
 import threading
 import traceback
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -52,7 +53,23 @@ class _Process(ABC):
         self._own_imports = 0
         self._torch_is_new = False
         self._patches.wrap(sys, "excepthook", self._uncaught)
+        self._patches.wrap(warnings, "showwarning", self._showing_warning)
         atexit.register(self._at_exit)  # the first to register runs last
+
+    def _showing_warning(
+        self,
+        show: Callable[..., None],
+        message: object,
+        kind: type,
+        file: str,
+        line: int,
+        *rest: Any,
+        **options: Any,
+    ) -> None:
+        """A warning names the caller of a torch function, which may now be one of ammeter's wrappers."""
+        if file.startswith(OWN_ROOT):
+            file, line = UserCode(self._orders.user_roots).site() or (file, line)
+        show(message, kind, file, line, *rest, **options)
 
     @contextmanager
     def _importing_torch(self, _: ModuleType) -> Iterator[None]:
