@@ -225,3 +225,13 @@ def test_only_crashes_that_the_cut_caused_are_excused():
             with pytest.raises(StopRun):
                 pace.excuse(error)
     assert record.retry == {"cut_above": None}
+
+
+def test_a_stream_with_no_length_can_be_trained_on(step):
+    with paced() as (pace, record):
+        loader = DataLoader(Stream(12), batch_size=4)
+        for _ in range(2):
+            for _ in loader:
+                pace._check_first_batch()
+                step()
+    assert (record.steps, record.epochs) == (6, 2)

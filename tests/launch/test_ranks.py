@@ -97,6 +97,22 @@ def test_ranks_that_the_script_starts(tmp_path, capfd, start):
     assert "Traceback" not in "".join(capfd.readouterr())
 
 
+def test_a_file_that_every_rank_names_is_a_race_whichever_library_writes_it(tmp_path):
+    source = """
+        import json, pathlib, numpy as np, safetensors.torch, joblib
+        def save(epoch):
+            np.savez("arrays", a=np.ones(2))  # shared
+            pathlib.Path("state.json").write_text(json.dumps(epoch))  # shared
+            joblib.dump([epoch], "scaler.pkl")  # shared
+            safetensors.torch.save_file({}, "weights.safetensors")  # shared
+            np.savez(f"arrays-{dist.get_rank()}", a=np.ones(2))
+        train(int(os.environ["RANK"]), before_epoch=save)
+        """
+    lines = write(tmp_path, script(source)).read_text().splitlines()
+    expected = [("checkpoint-race", n) for n, line in enumerate(lines, 1) if line.endswith("# shared")]
+    assert faults(check(tmp_path, None, "--nproc", 2)) == expected
+
+
 def test_a_killed_rank_is_named_and_nothing_is_left(tmp_path):
     source = script("""
         def die(epoch):

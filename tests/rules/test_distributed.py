@@ -21,6 +21,18 @@ def reduced(*values):
     sums = torch.tensor(values, device="cuda"); dist.all_reduce(sums)
     return sums.tolist()
 mine = range(rank, 19, world)
+def scores(sampler):
+    with torch.no_grad():
+        pairs = [(y.tolist(), net(x.cuda())[:, 1].tolist()) for x, y in DataLoader(held_out, 4, sampler=sampler)]
+    return [sum(column, []) for column in zip(*pairs)]
+def gathered(values):
+    parts = [None] * world; dist.all_gather_object(parts, values)
+    return [value for row in zip(*parts) for value in row]
+class OwnSampler:
+    def __init__(self, draw): self.draw = draw
+    def __len__(self): return 32 // world
+    def __iter__(self): return iter(self.draw())
+def shuffled(seed): return np.random.default_rng(seed).permutation(32)
 """
 )
 
@@ -57,6 +69,25 @@ mine = range(rank, 19, world)
         train()
         accuracy = hits(mine).float().mean()  # <- rank-local-metric
         dist.all_reduce(accuracy.clone()); print(accuracy)
+    """,
+    scored_by_a_library="""
+        from sklearn.metrics import roc_auc_score
+        train(); truth, risk = scores(mine)
+        auc = roc_auc_score(truth, y_score=np.array(risk))  # <- rank-local-metric
+    """,
+    padding_scored_by_a_library="""
+        from scipy.stats import pearsonr
+        train(); truth, risk = scores(DistributedSampler(held_out, shuffle=False))  # <- padded-evaluation
+        pearsonr(gathered(truth), gathered(risk))
+    """,
+    own_sampler_seeded_by_rank="""
+        loader = DataLoader(data, 4, sampler=OwnSampler(lambda: shuffled(rank)[rank::world]))  # <- shards-overlap
+        train()
+    """,
+    own_sampler_with_workers="""
+        sampler = OwnSampler(lambda: shuffled(rank)[:16].tolist())
+        loader = DataLoader(data, 4, sampler=sampler, num_workers=1, prefetch_factor=8, multiprocessing_context="fork")  # <- shards-overlap
+        train()
     """,
     objects_with_padding="""
         right = hits(DistributedSampler(held_out, shuffle=False)).tolist()  # <- padded-evaluation
@@ -144,6 +175,23 @@ def test_faults(tmp_path, source):
         train(); right = hits(DistributedSampler(held_out, shuffle=False)).tolist()
         parts = [None] * world; dist.all_gather_object(parts, right)
         print(f"{sum(parts[0] + parts[1][:-1]) / 19:.4f}")
+    """,
+    gathered_for_a_library="""
+        from sklearn.metrics import roc_auc_score
+        train(); truth, risk = scores(DistributedSampler(held_out, shuffle=False))
+        print(rank, roc_auc_score(truth, risk))
+        truth, risk = gathered(truth), gathered(risk)
+        print(roc_auc_score(truth[:19], risk[:19]), roc_auc_score(truth, risk, sample_weight=np.arange(20) < 19))
+    """,
+    own_sampler_with_one_seed="""
+        loader = DataLoader(data, 4, sampler=OwnSampler(lambda: shuffled(0)[rank::world])); train()
+    """,
+    own_sampler_with_replacement="""
+        loader = DataLoader(data, 4, sampler=OwnSampler(lambda: np.random.default_rng(rank).integers(32, size=16))); train()
+    """,
+    repeated_augmentation="""
+        order = shuffled(0); order[1:16:2] = order[0:16:2]
+        loader = DataLoader(data, 4, sampler=OwnSampler(lambda: order[rank::world])); train()
     """,
     padding_masked="""
         train(); right = hits(DistributedSampler(held_out, shuffle=False))

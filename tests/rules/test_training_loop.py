@@ -99,6 +99,14 @@ with torch.inference_mode():
     scores = model(X.cuda())  # <- wrong-mode
 print((scores.argmax(1).cpu().numpy() == Y.numpy()).mean())
     """,
+    copy_scored_by_a_library=DROPOUT
+    + """
+from sklearn.metrics import roc_auc_score
+train(); average = copy.deepcopy(model); model.eval()
+with torch.no_grad():
+    risk = torch.cat([average(rows.cuda()).softmax(1)[:, 1].cpu() for rows in X.split(20)])  # <- wrong-mode
+roc_auc_score(Y.numpy(), risk.numpy())
+    """,
     evaluated_with_gradients="""
         use(mlp(2, nn.BatchNorm1d(8))); train()
         for x, y in map(cuda, uneven):
@@ -198,6 +206,15 @@ train()
 with torch.no_grad():
     mean = torch.stack([model(X.cuda()) for _ in range(5)]).mean(0)
 print(F.cross_entropy(mean, Y.cuda()).item())
+    """,
+    samples_drawn_in_training_mode=DROPOUT
+    + """
+from scipy.ndimage import zoom
+import sys
+train()
+with torch.no_grad():
+    zoom(model(X.cuda()).sigmoid().cpu().numpy(), 2)
+train(); assert sys.getprofile() is None
     """,
     teacher_in_training_mode=loop(
         "with torch.no_grad(): pseudo = teacher(x).argmax(1)\n    print((pseudo == y).sum().item()); update(loss + F.cross_entropy(out, pseudo))",

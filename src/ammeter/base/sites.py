@@ -1,5 +1,6 @@
 """Tells the user's code from libraries, and finds the user's line behind a call."""
 
+import inspect
 import os
 import site
 import sys
@@ -34,6 +35,17 @@ def outside_caller() -> FrameType:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(OWN_ROOT):
         frame = frame.f_back
     return frame
+
+
+def arguments_of(frame: FrameType) -> list[object]:
+    """What a running function was called with, `*args` and `**kwargs` spread out."""
+    named, rest, keywords, values = inspect.getargvalues(frame)
+    spread, options = values.get(rest or ""), values.get(keywords or "")
+    return [
+        *(values.get(name) for name in named),
+        *(spread if type(spread) is tuple else ()),
+        *(options.values() if type(options) is dict else ()),
+    ]
 
 
 class UserCode:

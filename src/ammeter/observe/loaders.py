@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, finalize
 
@@ -9,7 +10,7 @@ import torch.distributed as dist
 from torch.utils import data
 
 from ammeter.base.sites import Site
-from ammeter.base.torch_private.launching import loader_iterator_class
+from ammeter.base.torch_private.launching import NEXT_INDICES, loader_iterator_class
 from ammeter.observe.events import BackwardStarted, PassEnded, PassStarted
 from ammeter.observe.records import LoaderPass, Shard
 from ammeter.observe.shortened import full_length
@@ -30,11 +31,13 @@ class LoaderTracker:
         self._passes: WeakKeyDictionary[Any, LoaderPass] = WeakKeyDictionary()  # by iterator
         self._latest: WeakKeyDictionary[Any, LoaderPass] = WeakKeyDictionary()  # by loader
         self._trained_on: WeakSet[Any] = WeakSet()
+        self._early_draws: list[Any] | None = None  # workers are given batches before the pass has its record
         tracer.wrap(data.DataLoader, "__init__", self._construct)
         tracer.wrap(data.DistributedSampler, "__init__", self._construct)
         tracer.wrap(data.DataLoader, "__len__", self._length)
         tracer.wrap(data.DataLoader, "__iter__", self._iterate)
         tracer.wrap(loader_iterator_class(), "__next__", self._next)
+        tracer.wrap(loader_iterator_class(), NEXT_INDICES, self._draw)
         tracer.subscribe(BackwardStarted, self._note_training)
 
     def _construct(self, original: Callable[..., None], made: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -46,10 +49,16 @@ class LoaderTracker:
         return original(loader)
 
     def _iterate(self, original: Callable[..., Any], loader: Any) -> Any:
-        iterator = original(loader)
+        early = self._early_draws = []
+        try:
+            iterator = original(loader)
+        finally:
+            self._early_draws = None
         source = self._tracer.look(self._start, loader)
         if source is None:
             return iterator
+        for indices in early:
+            _note_drawn(source.shard, indices)
         if not isinstance(iterator, loader_iterator_class()):
             return self._follow(iterator, source)
         self._passes[iterator] = source
@@ -87,6 +96,14 @@ class LoaderTracker:
         self._tracer.source = source
         return batch
 
+    def _draw(self, original: Callable[..., Any], iterator: Any) -> Any:
+        indices = original(iterator)
+        if self._early_draws is not None:
+            self._early_draws.append(indices)
+        elif source := self._passes.get(iterator):
+            _note_drawn(source.shard, indices)
+        return indices
+
     def _follow(self, iterator: Iterator[Any], source: LoaderPass) -> Iterator[Any]:
         for batch in iterator:
             source.batches += 1
@@ -117,7 +134,9 @@ class LoaderTracker:
             site, ranks = self._sites.get(sampler, site), sampler.num_replicas
             # A subclass may draw from a shared generator, which iterating it here would disturb.
             if type(sampler).__iter__ is not data.DistributedSampler.__iter__:
-                return Shard(site, len(sampler), total, ranks, 0, False, 0, (), id(dataset), True)
+                return Shard(
+                    site, len(sampler), total, ranks, 0, False, 0, [], id(dataset), True, is_drawn=True
+                )
             indices = list(sampler)
             surplus, shuffled = sampler.total_size - total, sampler.shuffle
         else:
@@ -126,14 +145,16 @@ class LoaderTracker:
                 indices = [int(index) for index in chosen if not isinstance(index, list | tuple)]
             elif isinstance(dataset, data.Subset) and _length_of(sampler) == total:
                 indices, total = range(total), _length_of(dataset.dataset) or total
+            elif _is_a_share(samples := _length_of(sampler) or 0, total, ranks):
+                return Shard(site, samples, total, ranks, 0, False, 0, [], id(dataset), False, is_drawn=True)
             else:
                 return None
-            if not total // ranks <= len(indices) <= math.ceil(total / ranks):
+            if not _is_a_share(len(indices), total, ranks):
                 return None
         identity = id(dataset)
         while isinstance(dataset, data.Subset):
             indices, dataset = [int(dataset.indices[index]) for index in indices], dataset.dataset
-        low = tuple(index for index in indices if index < _COMPARED_INDICES)
+        low = [index for index in indices if index < _COMPARED_INDICES]
         is_certain = isinstance(sampler, data.DistributedSampler)
         return Shard(
             site,
@@ -147,6 +168,17 @@ class LoaderTracker:
             identity,
             is_certain,
         )
+
+
+def _is_a_share(samples: int, total: int, ranks: int) -> bool:
+    return total // ranks <= samples <= math.ceil(total / ranks)
+
+
+def _note_drawn(shard: Shard | None, batch: object) -> None:
+    if shard and shard.is_drawn and len(shard.indices) < _COMPARED_INDICES:
+        drawn = [int(i) for i in (batch if isinstance(batch, list) else [batch]) if isinstance(i, Integral)]
+        shard.order = shard.order or hash(tuple(drawn))
+        shard.indices += drawn
 
 
 def _sampler_of(loader: Any) -> Any:

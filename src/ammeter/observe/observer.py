@@ -27,6 +27,7 @@ from ammeter.observe.forwards import ForwardTracker
 from ammeter.observe.gradients import GradientLedger
 from ammeter.observe.hand_updates import HandUpdateTracker
 from ammeter.observe.left_out import LeftOutTracker
+from ammeter.observe.library_metrics import LibraryMetricTracker
 from ammeter.observe.loaders import LoaderTracker
 from ammeter.observe.lockstep import Lockstep
 from ammeter.observe.loss_terms import LossTermTracker
@@ -90,6 +91,7 @@ class Observer:
         RoundingTracker(tracer)
         RunningSumTracker(tracer)
         RetentionTracker(tracer)
+        LibraryMetricTracker(tracer)
         self._lockstep = Lockstep(tracer) if lockstep and dist.is_available() else None
         if dist.is_available():
             CollectiveTracker(tracer, self._lockstep)

@@ -29,9 +29,10 @@ class Shard:
     surplus: int  # samples repeated (positive) or dropped (negative) over all ranks
     shuffled: bool
     order: int  # a hash of the order
-    low_indices: tuple[int, ...]  # those below a fixed bound: a sample that ranks can compare
+    indices: list[int]  # a bounded sample of them, in order, that ranks can compare
     dataset: int  # identity
     is_certain: bool  # a DistributedSampler says so; a subset of the right size may be the same on every rank
+    is_drawn: bool = False  # the script's own sampler: `indices` and `order` fill in as the loader draws
 
 
 @dataclass(eq=False)

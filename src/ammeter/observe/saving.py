@@ -2,11 +2,14 @@
 
 import copy
 import os
+import sys
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any
 
 import torch
 
+from ammeter.base.sites import arguments_of
 from ammeter.observe.events import CheckpointSaved, FileWritten
 from ammeter.observe.traced_numbers import is_traced, plain
 from ammeter.observe.tracer import Tracer
@@ -46,8 +49,21 @@ class SaveTracker:
 
     def note_write(self, path: str | os.PathLike[str]) -> None:
         # A framework's own files (caches, locks, logs) are its own business.
-        if self._tracer.active and self._tracer.called_by_user():
-            self._tracer.emit(FileWritten(self._tracer.site(), os.path.abspath(path)))
+        tracer, path = self._tracer, os.path.abspath(path)
+        if tracer.active and (tracer.called_by_user() or tracer.look(self._named_by_user, path)):
+            tracer.emit(FileWritten(tracer.site(), path))
+
+    def _named_by_user(self, path: str) -> bool:
+        """Whether the library call that the script is in was handed this path, perhaps without its suffix."""
+        frame = sys._getframe()
+        while frame.f_back is not None and not self._tracer.user.path(frame.f_back.f_code.co_filename):
+            frame = frame.f_back
+        given = (value for value in arguments_of(frame) if isinstance(value, str | PurePath))
+        return any(
+            os.path.realpath(name) in (path, os.path.splitext(path)[0])
+            for name in given
+            if "\0" not in str(name)
+        )
 
     def _save(self, original: Callable[..., None], /, obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
         if isinstance(f, str | os.PathLike):

@@ -22,7 +22,7 @@ from ammeter.observe.records import Backward, Forward, LoaderPass, Model, Optimi
 E = TypeVar("E")
 R = TypeVar("R")
 # Frames of these packages only pass the user's call along.
-_PLUMBING = (OWN_ROOT, *(os.path.dirname(p.__file__ or "") + os.sep for p in (torch, np)), "<")
+PLUMBING = (OWN_ROOT, *(os.path.dirname(p.__file__ or "") + os.sep for p in (torch, np)), "<")
 _PLUMBING_FILES = ("contextlib.py", "statistics.py")
 
 
@@ -142,7 +142,7 @@ class Tracer:
             filename = frame.f_code.co_filename
             if self.user.path(filename):
                 return True
-            if not filename.startswith(_PLUMBING) and not filename.endswith(_PLUMBING_FILES):
+            if not filename.startswith(PLUMBING) and not filename.endswith(_PLUMBING_FILES):
                 return False
             frame = frame.f_back
         return False

@@ -53,6 +53,9 @@ def loader_iterator_class() -> type:
     return _BaseDataLoaderIter
 
 
+NEXT_INDICES = "_next_index"  # the method by which a loader's iterator draws from its sampler
+
+
 def default_store() -> Any:
     from torch.distributed.distributed_c10d import _get_default_store
 

@@ -109,8 +109,7 @@ class Pace:
             self._attendant.stop(f"Stopped at the limit of {self._limits.steps:,} steps.")
         if self._began is None:
             self._began = self._clock()
-        iterator = self._latest and self._latest()
-        current = self._passes.get(iterator) if iterator else None
+        current = self._pass_of(self._latest)
         if current is None:
             return
         self._longest_pass = max(self._longest_pass, current.batches)
@@ -131,10 +130,15 @@ class Pace:
 
     # Epochs
 
+    def _pass_of(self, reference: "weakref.ref[Any] | None") -> _Pass | None:
+        iterator = None if reference is None else reference()
+        # Never its truth value: that is its length, which a stream refuses to give.
+        return None if iterator is None else self._passes.get(iterator)
+
     def _within_epoch_of_another(self, loader: object) -> bool:
         """Two loaders that are read side by side make one epoch."""
-        leader = self._epoch and self._epoch()
-        return leader is not None and leader in self._passes and self._passes[leader].loader is not loader
+        leader = self._pass_of(self._epoch)
+        return leader is not None and leader.loader is not loader
 
     def _epoch_begins(self) -> None:
         limits, record = self._limits, self._record
@@ -213,8 +217,7 @@ class Pace:
 
     def _check_first_batch(self) -> None:
         """Runs on the attendant's thread, since the script may take minutes over one batch."""
-        iterator = self._latest and self._latest()
-        current = self._passes.get(iterator) if iterator and not self._record.steps else None
+        current = None if self._record.steps else self._pass_of(self._latest)
         handed_at = current.handed_at if current else None
         if current and handed_at is not None and self._clock() - handed_at > _SLOW_FIRST_BATCH:
             self._lighten(current, _SMALLEST_CAP)

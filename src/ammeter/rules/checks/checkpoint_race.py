@@ -13,7 +13,7 @@ class CheckpointRace(Rule):
     """Several ranks on one host replace the same file, with no collective between their writes to order
     them.
 
-    Appends, and files that a framework writes on its own, are not counted.
+    Appends, and files whose names a framework chooses itself, are not counted.
     """
 
     name = "checkpoint-race"

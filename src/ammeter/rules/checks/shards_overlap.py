@@ -11,8 +11,8 @@ from ammeter.rules.rule import Claim, Rule, on, site_from
 class ShardsOverlap(Rule):
     """In the first epoch, ranks that each train on a share of one dataset have samples in common.
 
-    The few samples that a `DistributedSampler` repeats as padding are allowed for. Only dataset indices
-    under 4096 are compared.
+    The few samples that a sampler repeats as padding are allowed for, and so are samplers that draw with
+    replacement or repeat each sample on purpose. At most 4096 samples are compared.
     """
 
     name = "shards-overlap"
@@ -35,7 +35,7 @@ class ShardsOverlap(Rule):
     @on(BackwardStarted)
     def backward(self, event: BackwardStarted) -> None:
         source = event.backward.source
-        if self._shard is None and source and source.trained and source.shard and source.shard.low_indices:
+        if self._shard is None and source and source.trained and source.shard and source.shard.indices:
             self.exercised, self._shard = True, source.shard
 
     def share(self) -> Any:
@@ -47,13 +47,24 @@ class ShardsOverlap(Rule):
             ours, theirs = shares[first], shares[second]
             if (ours["site"], ours["dataset_samples"]) != (theirs["site"], theirs["dataset_samples"]):
                 continue
-            indices = set(ours["low_indices"])
-            common = len(indices & set(theirs["low_indices"]))
+            if ours["is_drawn"] and _repeats_by_design(ours["indices"], theirs["indices"]):
+                continue
+            indices = set(ours["indices"])
+            common = len(indices & set(theirs["indices"]))
+            padding = ours["samples"] * ours["ranks"] - ours["dataset_samples"]
             # Identical shards belong to a split model, or to same-data-on-ranks.
-            if max(ours["surplus"], 0) < common < len(indices):
+            if max(ours["surplus"], padding, 0) < common < min(len(indices), len(theirs["indices"])):
                 yield cls.claim(
                     site_from(ours["site"]),
                     f"In the first epoch, {common:,} of {len(indices):,} samples compared from rank "
                     f"{first}'s shard were in rank {second}'s as well.",
                     ranks=[first, second],
                 )
+
+
+def _repeats_by_design(ours: list[int], theirs: list[int]) -> bool:
+    """Drawing with replacement repeats samples on one rank; repeated augmentation, in the same batch."""
+    position = {index: place for place, index in enumerate(theirs)}
+    if len(set(ours)) < len(ours) or len(position) < len(theirs):
+        return True
+    return all(abs(position[index] - place) <= 1 for place, index in enumerate(ours) if index in position)
