@@ -52,6 +52,22 @@ def test_activation_memory_in_each_precision(tmp_path, gpu, autocast, half):
     )
 
 
+@pytest.mark.parametrize(
+    ("once", "each_step"),
+    [
+        ("torch.set_autocast_enabled('cuda', True)", "pass"),  # as Apex O1 does
+        ("", "torch.set_autocast_enabled('cuda', True)"),
+        ("from torch import set_autocast_enabled", "set_autocast_enabled('cuda', True)"),
+    ],
+)
+def test_any_way_of_switching_autocast_on_is_set_against_float32(tmp_path, once, each_step):
+    source = training(setup=once).replace('with torch.autocast("cuda", enabled=False):', "if True:")
+    source = source.replace("    if True:", f"    {each_step}\n    if True:")
+    with torch.autocast("cuda", enabled=False, cache_enabled=False):  # puts the flags back
+        profile = forecast_of(source, tmp_path)
+    assert [variant.precision for variant in profile.variants] == ["fp16", "fp32"]
+
+
 def test_syncs_are_counted_on_their_lines(tmp_path):
     syncing = [
         "loss.item()",

@@ -11,14 +11,20 @@ from ammeter.train.nested import widen
 
 
 def force_float32(patches: Patches) -> None:
-    """Autocast regions stay, switched off. Leaving one restores the flag as usual."""
+    """Switches autocast off and keeps it off. It is not switched back, since the run ends after this."""
+    set_enabled = torch.set_autocast_enabled
 
-    def enter(original: Any, region: torch.autocast) -> Any:
-        result = original(region)
-        torch.set_autocast_enabled("cuda", False)
-        return result
+    def then_off(original: Any, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        set_enabled("cuda", False)
 
-    patches.wrap(torch.autocast, "__enter__", enter)
+    def off_first(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        set_enabled("cuda", False)
+        return original(*args, **kwargs)
+
+    set_enabled("cuda", False)  # Apex O1, or a region around the whole loop, has left it on
+    patches.wrap(torch, "set_autocast_enabled", then_off)  # `torch.autocast` goes through this too
+    patches.wrap(nn.Module, "__call__", off_first)  # for code that holds the setter under another name
 
 
 class _Depth(threading.local):
