@@ -81,3 +81,23 @@ def test_a_division_by_zero_is_tried_again_with_longer_epochs(cut, expected):
 
     assert _adapting(Job("t.py", limits=Limits(adapt=True)), run, lambda _: None).ending.kind == "crashed"
     assert tried == expected
+
+
+@pytest.mark.parametrize(
+    ("ending", "epochs", "reported"),
+    [
+        (("finished", ""), 1, "The script ran to its end."),
+        (("stopped", "Time is up."), 2, "Time is up."),
+        (("stopped", "Time is up."), 1, "AssertionError"),
+        (("crashed", "AssertionError: really"), 1, "AssertionError: really"),
+    ],
+)
+def test_an_error_after_a_cut_pass_is_excused_only_by_a_whole_run_that_gets_past_it(ending, epochs, reported):
+    outcomes = {
+        64: outcome(("crashed", "AssertionError"), cut=True, ran_dry=True, epochs=1),
+        None: outcome(ending, epochs=epochs),
+    }
+    job = Job("t.py", limits=Limits(adapt=True))
+    assert (
+        _adapting(job, lambda job: outcomes[job.limits.cut_above], lambda _: None).ending.message == reported
+    )

@@ -235,3 +235,32 @@ def test_a_stream_with_no_length_can_be_trained_on(step):
                 pace._check_first_batch()
                 step()
     assert (record.steps, record.epochs) == (6, 2)
+
+
+def forever(loader):
+    while True:
+        yield from loader
+
+
+class Restarting:
+    def __init__(self, loader):
+        self.loader, self.batches = loader, iter(loader)
+
+    def __next__(self):
+        try:
+            return next(self.batches)
+        except StopIteration:
+            self.batches = iter(self.loader)
+            return next(self.batches)
+
+
+@pytest.mark.parametrize("cycle", [forever, Restarting])
+def test_a_job_that_counts_steps_runs_on_to_its_first_evaluation(step, cycle):
+    with paced() as (_, record), pytest.raises(StopRun):
+        batches = cycle(DataLoader(range(8000), batch_size=8))
+        for number in range(1, 1000):
+            next(batches)
+            step()
+            if number % 100 == 0:
+                sizes(DataLoader(range(16), batch_size=8))
+    assert record.steps == 110

@@ -77,3 +77,15 @@ def test_an_endless_job_is_stopped_at_the_time_limit(tmp_path):
     report = check(tmp_path, source, "--full", "--time-limit", 5)
     assert (report["exit_code"], report["ending"]["message"]) == (0, "Stopped at the time limit of 5 s.")
     assert any("--time-limit 20" in note for note in report["notes"])
+
+
+def test_a_script_that_checks_its_count_of_samples_is_not_blamed_for_the_cut(tmp_path):
+    source = with_model("""
+        for x in DataLoader(torch.randn(16, 4), batch_size=8):
+            optimizer.zero_grad()
+            model(x.cuda()).square().mean().backward()
+            optimizer.step()
+        assert sum(len(x) for x in DataLoader(torch.randn(800, 4), batch_size=8)) == 800
+        """)
+    report = check(tmp_path, source)
+    assert (report["exit_code"], report["ending"]["kind"]) == (0, "finished")

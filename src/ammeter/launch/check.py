@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 CLEAN, FINDINGS, OWN_FAILURE, NOT_SEEN = 0, 1, 2, 3
 _FROM_A_ZERO = re.compile(r"ZeroDivisionError|ValueError: Expected positive integer")
+# What a script raises when it has counted on samples, classes or log lines that a cut pass lacks.
+_FROM_TOO_FEW = re.compile(r"(Assertion|ZeroDivision|Name|UnboundLocal|Index|Key|Value|Statistics)Error")
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,16 @@ def _adapting(job: Job, run: Callable[[Job], Outcome], say: Callable[[str], None
         after = run(replace(job, limits=replace(limits, adapt=False)))
         return replace(after, seconds=before.seconds + after.seconds, notes=(why, *after.notes))
 
+    def whole_if_the_cut_is_to_blame(cut: Outcome) -> Outcome:
+        if not (cut.ran_dry and _died_unexplained(cut) and _FROM_TOO_FEW.match(cut.ending.message)):
+            return cut
+        why = "Started again with whole loaders, since the cut may have caused the script's error."
+        whole = again(cut, replace(job.limits, cut_above=None, batch_cap=cut.cap), why)
+        if whole.ending.kind != "stopped" or whole.epochs > cut.epochs:
+            return whole
+        doubt = "The cut may have caused this error: a run with whole loaders did not get as far in time."
+        return replace(cut, seconds=whole.seconds, notes=(*cut.notes, doubt))
+
     first = run(job)
     if not job.limits.adapt:
         return first
@@ -101,9 +113,8 @@ def _adapting(job: Job, run: Callable[[Job], Outcome], say: Callable[[str], None
     divided = first.cut and _FROM_A_ZERO.match(first.ending.message)
     if divided or (first.retry == WIDER_CUT and first.ending.kind == "stopped"):
         why = "Started again with more batches: the script needs longer epochs."
-        return again(
-            first, replace(job.limits, **WIDER_CUT, batch_cap=first.cap or job.limits.batch_cap), why
-        )
+        wider = replace(job.limits, **WIDER_CUT, batch_cap=first.cap or job.limits.batch_cap)
+        return whole_if_the_cut_is_to_blame(again(first, wider, why))
     latest, limits = first, job.limits
     if first.retry and first.ending.kind == "stopped":
         limits = replace(limits, **{"batch_cap": first.cap or limits.batch_cap, **first.retry})
@@ -114,8 +125,12 @@ def _adapting(job: Job, run: Callable[[Job], Outcome], say: Callable[[str], None
         latest = again(
             first, limits, "Started again with less data: the job is too heavy for the time limit."
         )
-    broke = latest.ending.kind == "crashed" and not _verdict(latest).explains_ending
-    if broke and latest.cap and job.limits.batch_cap is None:
+    if _died_unexplained(latest) and latest.cap and job.limits.batch_cap is None:
         why = "Started again with whole batches: the script crashed with smaller ones."
         return again(latest, replace(limits, batch_cap=None), why)
-    return latest
+    # A job that was too heavy with cut loaders gets nowhere with whole ones.
+    return whole_if_the_cut_is_to_blame(first) if latest is first and not first.cap else latest
+
+
+def _died_unexplained(outcome: Outcome) -> bool:
+    return outcome.ending.kind == "crashed" and not _verdict(outcome).explains_ending

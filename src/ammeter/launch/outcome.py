@@ -31,6 +31,8 @@ class Outcome:
     seconds: float
     timed_out: bool = False
     cut: bool = False
+    ran_dry: bool = False
+    epochs: int = 0
     cap: int | None = None
     retry: dict[str, Any] | None = None
     output: str = ""  # the end of what a quiet job printed
@@ -113,6 +115,8 @@ def conclude(
         seconds=seconds,
         timed_out=time_limit is not None,
         cut=any(record.cut for record in records),
+        ran_dry=any(record.ran_dry for record in records),
+        epochs=max((record.epochs for record in records), default=0),
         cap=next((record.cap for record in records if record.cap), None),
         retry=next((record.retry for record in records if record.retry), None),
         output=output,

@@ -37,6 +37,7 @@ class Record:
     epochs: int = 0
     notes: list[str] = field(default_factory=list)
     cut: bool = False  # a loader was cut
+    ran_dry: bool = False  # the script reached the end of a pass since
     cap: int | None = None  # that a batch was held to
     writes: list[str] = field(default_factory=list)
     result: Any = None  # the probe's snapshot

@@ -1,8 +1,11 @@
 """Counts steps and epochs, and decides when a job has shown enough."""
 
+import inspect
 import re
+import sys
 import threading
 import time
+import traceback
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -59,7 +62,11 @@ class Pace:
         self._epoch: weakref.ref[Any] | None = None  # the iterator whose pass is the present epoch
         self._stepping: object = None
         self._began: float | None = None
-        self._ran_dry = False
+        self._counts_steps = (
+            False  # the script draws its loader round and round, and has no epochs of its own
+        )
+        self._has_evaluated = False
+        self._user = user
         self._backwards = 0
         self._longest_pass = 0  # of those that trained
         self._clock = _work_clock() if on_cpu else time.monotonic
@@ -149,13 +156,16 @@ class Pace:
         spent = (limits.budget_steps is not None and record.steps >= limits.budget_steps) or (
             limits.budget_seconds is not None and self._clock() - self._began >= limits.budget_seconds
         )
-        if record.cut or spent:
+        # Such a script evaluates after so many steps, which three short epochs do not reach.
+        awaits_evaluation = self._counts_steps and not self._has_evaluated
+        if spent or (record.cut and not awaits_evaluation):
             self._attendant.stop(f"Stopped after {record.epochs} epoch{'s' * (record.epochs != 1)}.")
 
     def _iterate(self, original: Callable[[Any], Any], loader: Any) -> Any:
         if not self._attendant.here:
             return original(loader)
         if loader in self._trained_on and not self._within_epoch_of_another(loader):
+            self._counts_steps = _is_restarted_in_passing(self._user)
             self._epoch_begins()
         self._cap_if_huge(loader)
         iterator = original(loader)
@@ -183,8 +193,9 @@ class Pace:
         try:
             batch = original(iterator)
         except StopIteration:
-            self._ran_dry = self._record.cut
-            if self._ran_dry and not self._record.steps and self._backwards >= self._limits.cut_to:
+            self._record.ran_dry = self._record.cut
+            self._has_evaluated |= bool(self._record.steps) and current.loader not in self._trained_on
+            if self._record.cut and not self._record.steps and self._backwards >= self._limits.cut_to:
                 self._attendant.stop("The script accumulates more batches than the cut leaves.", WIDER_CUT)
             if current.limit is None:
                 del self._passes[iterator]
@@ -249,13 +260,22 @@ class Pace:
         """Turn a crash that the cut caused into a stop. Returns if the script is to blame."""
         ran_dry = isinstance(error, StopIteration) or isinstance(error.__cause__, StopIteration)
         numbers = set(map(int, re.findall(r"\b\d{1,12}\b", str(error))))
-        if ran_dry and self._ran_dry:
+        if ran_dry and self._record.ran_dry:
             reason = "Stopped where the script takes more batches from a loader than its cut leaves."
         elif any(counts <= numbers for counts in self._loaders.sample_counts):
             reason = "Stopped where the script needs every sample of a loader that was cut."
         else:
             return
         self._attendant.stop(reason, {"cut_above": None})
+
+
+def _is_restarted_in_passing(user: UserCode) -> bool:
+    """Whether a pass begins inside `except StopIteration` or in a generator of the script's."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return isinstance(sys.exc_info()[1], StopIteration) or any(
+        frame.f_code.co_flags & inspect.CO_GENERATOR and user.path(frame.f_code.co_filename)
+        for frame in frames
+    )
 
 
 def _work_clock() -> Callable[[], float]:
