@@ -275,3 +275,26 @@ def test_calls_in_the_wrong_order_are_named(amp):
     }.items():
         with pytest.raises(RuntimeError, match=message):
             action()
+
+
+def test_adam_resumes_exactly_at_o3(amp):
+    def start():
+        torch.manual_seed(0)
+        model = nn.Linear(8, 1).cuda()
+        return amp.initialize(model, torch.optim.Adam(model.parameters()), opt_level="O3", verbosity=0)
+
+    def step(model, optimizer):
+        optimizer.zero_grad()
+        with amp.scale_loss(model(torch.ones(1, 8).cuda()).sum() * 1e-4, optimizer) as loss:
+            loss.backward()
+        optimizer.step()
+        return model.weight.tolist()
+
+    unbroken = start()
+    step(*unbroken)
+    saved = copy.deepcopy([part.state_dict() for part in unbroken])
+    expected = step(*unbroken)
+    resumed = start()
+    for part, state in zip(resumed, saved, strict=True):
+        part.load_state_dict(state)
+    assert step(*resumed) == expected

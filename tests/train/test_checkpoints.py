@@ -1,4 +1,5 @@
 import errno
+import itertools
 import math
 import os
 import resource
@@ -8,6 +9,7 @@ from fractions import Fraction
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
 from ammeter import Checkpoints, Stepper
 from ammeter.base.errors import UsageError
@@ -179,3 +181,21 @@ def test_wrong_calls_are_refused(tmp_path):
         with pytest.raises(UsageError, match=message):
             action()
     assert torch.equal(saved_weights(tmp_path), weights(mlp()))
+
+
+def test_an_epoch_that_the_loop_caps_is_not_trained_again(tmp_path):
+    def run(folder, dies_in=None):
+        torch.manual_seed(0)
+        model = nn.Linear(4, 4)
+        step = Stepper(torch.optim.SGD(model.parameters(), 0.1))
+        checkpoints = Checkpoints(folder, model=model, step=step)
+        for epoch, batches in checkpoints.epochs(DataLoader(torch.randn(200, 4), 10, shuffle=True), 3):
+            if epoch == dies_in:
+                return None
+            for x in itertools.islice(batches, 5):
+                step((model(x) - x).square().mean())
+            checkpoints.save()
+        return step.updates, model.weight.tolist()
+
+    run(tmp_path / "broken", dies_in=2)
+    assert run(tmp_path / "broken") == run(tmp_path / "whole")

@@ -111,3 +111,12 @@ def test_an_fft_loss_of_any_size_keeps_its_gradient(cuda, dtype):
 def test_float64_and_integers_are_left_alone():
     values = [torch.ones(1).double(), torch.ones(1).long(), "text"]
     assert ammeter.in_fp32(lambda given: given)(values) is values
+
+
+def test_modules_that_share_a_half_weight_are_kept_together():
+    model = nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 5))
+    model[1].weight = model[0].weight
+    model.half()
+    with pytest.raises(ValueError, match="'0' shares a 16-bit weight with '1'"):
+        ammeter.keep_fp32(model, ["0"])
+    assert ammeter.keep_fp32(model, ["0", "1"])(torch.tensor([1])).dtype == torch.float32

@@ -2,6 +2,7 @@ import gc
 import math
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -184,3 +185,36 @@ def test_weights_that_would_broadcast_are_refused():
         Mean().update(1.0, -1)
     with pytest.raises(UsageError, match="not float"):
         Collection(loss=0.0)
+
+
+@pytest.mark.parametrize(
+    ("logits", "options"),
+    [
+        ([math.nan, -2.0], {}),
+        ([[math.nan, 0.0, 0.0], [1.0, 0.0, 0.0]], {}),
+        ([[5.0, math.nan, 0.0], [1.0, 0.0, -1.0]], {"top_k": 2}),
+    ],
+)
+def test_a_prediction_from_nan_is_wrong(logits, options):
+    accuracy = Accuracy(**options)
+    accuracy.update(torch.tensor(logits), torch.tensor([0, 0]))
+    assert accuracy.compute() == 0.5
+
+
+def test_one_hot_maps_are_refused_and_masks_are_not():
+    with pytest.raises(ValueError, match="one-hot"):
+        Accuracy().update(torch.randn(2, 3, 4, 4), torch.zeros(2, 3, 4, 4))
+    for shape in ((2, 4, 4), (2, 1, 4, 4)):
+        accuracy = Accuracy()
+        accuracy.update(-torch.ones(shape), torch.zeros(shape))
+        assert accuracy.compute() == 1
+
+
+def test_arrays_and_lists_are_taken_as_tensors():
+    mean, total, accuracy = Mean(), Sum(), Accuracy()
+    mean.update(np.array([1.0, 4.0]), weight=[2, 1])
+    total.update([0.1, 0.2])
+    accuracy.update(np.eye(3), [0, 1, 1])
+    assert (mean.compute(), total.compute(), accuracy.compute()) == (2, 0.1 + 0.2, 2 / 3)
+    with pytest.raises(ValueError, match="not 'high'"):
+        mean.update("high")

@@ -507,3 +507,17 @@ def test_wrong_calls_are_refused_and_leave_the_window_usable():
     torch.testing.assert_close(weights(model), after_full_batch(x, y))
     with pytest.raises(UsageError, match="no gradient to any parameter"):
         Stepper(sgd(model))(loss_of(mlp(), x, y))
+
+
+def test_a_second_stepper_goes_on_with_the_first_ones_master_weights():
+    def trained(steppers):
+        torch.manual_seed(0)
+        model = nn.Linear(4, 1).bfloat16()
+        optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
+        for _ in range(steppers):
+            step = Stepper(optimizer)
+            for _ in range(12 // steppers):
+                step(model(torch.ones(1, 4, dtype=torch.bfloat16)).float().sum())
+        return step.precision, model.weight.tolist(), optimizer.param_groups[0]["params"][0].tolist()
+
+    assert trained(steppers=3) == trained(steppers=1)

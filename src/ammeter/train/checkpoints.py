@@ -55,11 +55,19 @@ class Checkpoints:
     def epochs(self, loader: Iterable[T], count: int) -> Iterator[tuple[int, Batches[T]]]:
         """Resume if there is a checkpoint, then yield each remaining epoch's number and remaining batches.
 
-        Calls `set_epoch` on the loader's sampler. An epoch is done once its batches have run out.
+        Calls `set_epoch` on the loader's sampler. An epoch is done once its batches have run out, or
+        the next one is asked for.
         """
         if not self._owns_latest:
             self.resume()
-        return self._progress.epochs(loader, count)
+        return self._progress.epochs(loader, count, self._after_epoch)
+
+    def _after_epoch(self, left_at_a_save: bool) -> None:
+        """A `break` may cap an epoch or end the job. Only now is it known which the last save was."""
+        was_saved, self._progress.saved_at = self._progress.saved_at is not None, None
+        if was_saved and all(ranks.from_every_rank(left_at_a_save)):
+            self.save()
+            self._progress.saved_at = None
 
     def resume(self) -> bool:
         """Restore everything from `latest.pt`. False if there is none yet."""
@@ -101,6 +109,7 @@ class Checkpoints:
         }
         is_best = _together(lambda: writes and self._write(contents))[0]
         self._owns_latest = True
+        self._progress.saved_at = (self._progress.epoch, self._progress.batch)
         return is_best
 
     def _write(self, contents: dict[str, Any]) -> bool:

@@ -67,6 +67,7 @@ def keep_fp32(model: M, names: str | Iterable[str]) -> M:
             close = difflib.get_close_matches(str(name), modules, n=3)
             hint = f"did you mean {' or '.join(map(repr, close))}?" if close else "see named_modules()"
             raise UsageError(f"keep_fp32: the model has no module named {name!r}; {hint}")
+    _refuse_split_ties(modules, names)
     for name in names:
         if _half_type(modules[name]):
             modules[name].float()
@@ -87,6 +88,16 @@ def hold_in_fp32(module: nn.Module, rest: torch.dtype | None = None) -> list[Rem
             handles.append(part.register_forward_pre_hook(_enter, with_kwargs=True))
             handles.append(part.register_forward_hook(functools.partial(_leave, rest), always_call=True))
     return handles
+
+
+def _refuse_split_ties(modules: dict[str, nn.Module], names: list[str]) -> None:
+    """A 16-bit weight that becomes float32 does so in every module that shares it."""
+    kept = {id(module) for name in names for module in modules[name].modules()}
+    widened = {id(p): name for name in names for p in modules[name].parameters() if p.dtype in HALF_TYPES}
+    for other, module in modules.items():
+        for parameter in () if id(module) in kept else module.parameters(recurse=False):
+            if (name := widened.get(id(parameter))) is not None:
+                raise UsageError(f"keep_fp32: {name!r} shares a 16-bit weight with {other!r}; name both")
 
 
 def _half_type(module: nn.Module) -> torch.dtype | None:

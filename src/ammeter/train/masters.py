@@ -5,15 +5,24 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ammeter.base.errors import UsageError
 from ammeter.base.torch_private import training as kernels
 from ammeter.train.nested import HALF_TYPES, widen
 from ammeter.train.sharding import shard_like
 
+_half_of = WeakIdKeyDictionary()
+
 
 def parameters_of(optimizers: Sequence[Optimizer]) -> list[Tensor]:
     return [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
+
+
+def model_parameter(held: Tensor) -> Tensor:
+    """The 16-bit parameter that an optimizer's tensor is the master of, or else that tensor."""
+    parameter: Tensor = _half_of.get(held, held)
+    return parameter
 
 
 class Masters:
@@ -34,9 +43,18 @@ class Masters:
                 group["params"][index] = copy
                 if half in optimizer.state:
                     optimizer.state[copy] = widen(optimizer.state.pop(half))
+                _half_of[copy] = half
                 self.halves.append(half)
                 self.copies.append(copy)
                 self._versions.append(kernels.version(half))
+
+    def take_over(self, optimizer: Optimizer) -> None:
+        """Use the copies that an earlier stepper left in this optimizer, as when a notebook cell is rerun."""
+        for copy in parameters_of([optimizer]):
+            if (half := model_parameter(copy)) is not copy:
+                self.halves.append(half)
+                self.copies.append(copy)
+                self._versions.append(-1)  # the model may have been written to since
 
     def collect(self) -> None:
         """Move the model's gradients onto the copies, so that several backward passes add up in float32."""

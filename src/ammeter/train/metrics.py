@@ -4,10 +4,12 @@
 """
 
 import math
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -66,7 +68,7 @@ class Sum(_Metric):
             total = self._totals[value.get_device()]  # type: ignore[union-attr]
         except (AttributeError, KeyError):
             if not isinstance(value, Tensor):
-                self._host_total += float(value)
+                self._host_total += float(_total_of(_as_value(value)))
                 return
             with torch.inference_mode(False):  # or only inference mode could add to it
                 total = torch.zeros((), dtype=torch.float64, device=value.device)
@@ -98,6 +100,10 @@ class Mean(_Metric):
 
         `weight` is one number, or has the shape of `value`. A value of weight zero is ignored, even a NaN.
         """
+        if not isinstance(value, Tensor):
+            value = _as_value(value)
+        if type(weight) is not int:
+            weight = _as_value(weight)
         if isinstance(weight, Tensor):
             self._update_weighted(torch.as_tensor(value, dtype=torch.float64).detach(), weight.detach())
         elif weight > 0:
@@ -131,6 +137,17 @@ class Mean(_Metric):
         return total / weight if weight else math.nan
 
 
+def _as_tensor(values: Any) -> Tensor:
+    try:
+        return values if isinstance(values, Tensor) else torch.tensor(np.asarray(values), device="cpu")
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"a metric takes tensors, arrays or numbers, not {reprlib.repr(values)}") from error
+
+
+def _as_value(value: Any) -> Tensor | float:
+    return value if isinstance(value, Tensor | int | float) else _as_tensor(value)
+
+
 def _total_of(value: Tensor | float) -> Tensor | float:
     if not isinstance(value, Tensor):
         return float(value)
@@ -143,18 +160,19 @@ class Accuracy(_Metric):
     """The share of labels that are predicted correctly; NaN if there were none.
 
     The shapes say which kind it is. Logits shaped like the labels are binary, and predict 1 above zero.
-    Logits with one more dimension, `class_dim`, are multiclass.
+    Logits with one more dimension, `class_dim`, are multiclass. A prediction from NaN is wrong.
 
     Args:
         top_k: a label among the `top_k` highest logits is correct.
         ignore_index: labels with this value do not count.
         class_dim: as in `cross_entropy`; pass -1 for logits shaped [batch, token, class].
-        multilabel: logits and labels shaped [N, C] are C binary decisions each, not one-hot labels.
+        multilabel: labels shaped [N, C] or [N, C, H, W] are C binary decisions each, not one-hot labels.
         check_logits: refuse binary inputs that look like probabilities.
     """
 
     _counts: Tensor
     _guesses: list[Tensor]  # of the batches that are not counted yet
+    _peaks: list[Tensor]  # their highest logits, which are NaN if any is
     _labels: list[Tensor]
     _waiting: int
     _kind: tuple[int, torch.device]  # their classes (0 if binary) and device
@@ -178,13 +196,16 @@ class Accuracy(_Metric):
 
     def update(self, logits: Tensor, target: Tensor) -> None:
         """Wrong shapes are refused here. Wrong values are refused by `compute`, which has to wait anyway."""
+        if not (isinstance(logits, Tensor) and isinstance(target, Tensor)):
+            logits, target = _as_tensor(logits), _as_tensor(target)
         if logits.requires_grad:
             logits = logits.detach()
         if logits.shape == target.shape:
             self._check_binary(logits)
             classes, guesses = 0, logits.clone() if logits.ndim == 1 else logits.flatten().clone()
+            peaks = guesses
         else:
-            classes, guesses = self._guess_classes(logits, target)
+            classes, peaks, guesses = self._guess_classes(logits, target)
         if target.device != guesses.device:
             target = target.to(guesses.device, non_blocking=guesses.is_cuda)
         if (classes, guesses.device) != self._kind:
@@ -192,6 +213,7 @@ class Accuracy(_Metric):
             self._kind = (classes, guesses.device)
         # Counting and checking take a dozen kernels, so they run once for many batches.
         self._guesses.append(guesses)
+        self._peaks.append(peaks)
         self._labels.append(target.clone() if target.ndim == 1 else target.flatten().clone())
         self._waiting += guesses.numel()
         if len(self._labels) >= _FOLD_BATCHES or self._waiting >= _FOLD_ELEMENTS:
@@ -202,13 +224,14 @@ class Accuracy(_Metric):
             raise UsageError(f"Accuracy takes the model's logits, not predictions of type {logits.dtype}")
         if self._top_k > 1:
             raise UsageError(f"top_k={self._top_k} needs logits with a class dimension that the labels lack")
-        if logits.ndim == 2 and logits.shape[1] > 1 and not self._multilabel:
+        # Three dimensions are taken for masks, [N, H, W].
+        if logits.ndim not in (0, 1, 3) and logits.shape[1] > 1 and not self._multilabel:
             raise UsageError(
                 f"logits and labels both have shape {list(logits.shape)}: for one-hot labels pass "
                 "target.argmax(1); for separate yes-or-no labels use Accuracy(multilabel=True)"
             )
 
-    def _guess_classes(self, logits: Tensor, target: Tensor) -> tuple[int, Tensor]:
+    def _guess_classes(self, logits: Tensor, target: Tensor) -> tuple[int, Tensor, Tensor]:
         shape = list(logits.shape)
         classes = shape.pop(self._class_dim) if -len(shape) <= self._class_dim < len(shape) else 0
         if classes < 2 or shape != list(target.shape):
@@ -225,16 +248,18 @@ class Accuracy(_Metric):
         if self._top_k > classes:
             raise UsageError(f"top_k={self._top_k} is more than the {classes} classes")
         if self._top_k == 1:
-            best = logits.argmax(self._class_dim)
-            return classes, best if best.ndim == 1 else best.flatten()
-        best = logits.topk(self._top_k, self._class_dim).indices
-        return classes, best.movedim(self._class_dim, -1).reshape(-1, self._top_k)
+            peaks, best = logits.max(self._class_dim)
+            return (classes, peaks, best) if best.ndim == 1 else (classes, peaks.flatten(), best.flatten())
+        peaks, best = logits.topk(self._top_k, self._class_dim)
+        best = best.movedim(self._class_dim, -1).reshape(-1, self._top_k)
+        return classes, peaks.select(self._class_dim, 0).flatten(), best
 
     def _fold(self) -> None:
         if not self._labels:
             return
         guesses, labels = torch.cat(self._guesses), torch.cat(self._labels).detach()
-        self._guesses, self._labels, self._waiting = [], [], 0
+        answered = ~torch.cat(self._peaks).isnan()
+        self._guesses, self._peaks, self._labels, self._waiting = [], [], [], 0
         classes, device = self._kind
         whole = labels.long()  # narrow types would wrap around in the comparisons
         counted = whole != self._ignore_index
@@ -243,10 +268,11 @@ class Accuracy(_Metric):
             invalid |= whole != labels
         if classes:
             correct = (guesses == whole[:, None]).any(1) if guesses.ndim == 2 else guesses == whole
-            facts = [correct, counted, invalid]
+            facts = [correct & answered, counted, invalid]
         else:
             outside = (guesses < 0) | (guesses > 1)
-            facts = [(guesses > 0) == (whole == 1), counted, invalid, outside, guesses < 0.5, guesses > 0.5]
+            correct = (guesses > 0) == (whole == 1)
+            facts = [correct & answered, counted, invalid, outside, guesses < 0.5, guesses > 0.5]
         counts = (torch.stack(facts) & counted).sum(1)
         counts = torch.nn.functional.pad(counts, (0, len(self._counts) - len(facts)))
         self._counts = self._counts.to(device, non_blocking=counts.is_cuda) + counts
@@ -258,6 +284,7 @@ class Accuracy(_Metric):
     def _set_sums(self, sums: Sequence[float] | None) -> None:
         self._counts = _float64(sums or [0.0] * 6)
         self._guesses = []
+        self._peaks = []
         self._labels = []
         self._waiting = 0
         self._kind = (0, self._counts.device)

@@ -23,6 +23,7 @@ class Progress:
     def __init__(self) -> None:
         self.epoch = 0
         self.batch = 0
+        self.saved_at: tuple[int, int] | None = None
         self._loader: object = None
         self._epoch_start: dict[str, Any] | None = None
         self._last_fetch: dict[str, Any] | None = None
@@ -41,7 +42,10 @@ class Progress:
             if not epoch and not batch and not random_state["now"]["loader"]:
                 self._resumed = None  # the run does not use `epochs`, or had not begun: nothing is left to do
 
-    def epochs(self, loader: Iterable[T], count: int) -> Iterator[tuple[int, "Batches[T]"]]:
+    def epochs(
+        self, loader: Iterable[T], count: int, after_epoch: Callable[[bool], None]
+    ) -> Iterator[tuple[int, "Batches[T]"]]:
+        """`after_epoch` is told whether the script left the epoch early, with no batch used since a save."""
         self._loader = loader
         if self._resumed and self.epoch < count:
             self._start_persistent_workers()
@@ -54,7 +58,9 @@ class Progress:
                 if hasattr(part, "set_epoch"):
                     part.set_epoch(epoch)
             yield epoch, Batches(self, loader, epoch)
+            left_at_a_save = self.saved_at == (epoch, self.batch) and self.epoch == epoch
             self._finish(epoch)
+            after_epoch(left_at_a_save)
 
     def walk(self, loader: Iterable[T], epoch: int) -> Iterator[T]:
         if epoch != self.epoch or self._epoch_start is not None:

@@ -14,7 +14,7 @@ from ammeter.train import settings
 from ammeter.train.float32 import autocasting, without_autocast
 from ammeter.train.gradients import Gradients, Norm, clear
 from ammeter.train.loss_scale import LossScale
-from ammeter.train.masters import Masters, parameters_of
+from ammeter.train.masters import Masters, model_parameter, parameters_of
 from ammeter.train.nested import map_tensors
 from ammeter.train.policy import Precision, choose_policy
 from ammeter.train.replicas import Replicas
@@ -74,7 +74,7 @@ class Stepper:
             settings.require_positive("clip_norm", clip_norm)
         if init_scale < min_scale:
             raise UsageError(f"init_scale={init_scale} is below min_scale={min_scale}")
-        parameters = parameters_of(optimizers)
+        parameters = [model_parameter(held) for held in parameters_of(optimizers)]
         self._device = parameters[0].device
         self._on_gpu = parameters[0].is_cuda
         self._policy = choose_policy(precision, self._device, {p.dtype for p in parameters})
@@ -90,6 +90,8 @@ class Stepper:
         self._window = Window(int(accumulate))
         self._turn = Turn()
         self._masters = Masters()
+        for each in optimizers:
+            self._masters.take_over(each)
         self._found_replicas: Replicas | None = None
         self._last_given_weight: object = None
         self._list_parameters()

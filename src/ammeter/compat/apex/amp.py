@@ -124,7 +124,10 @@ def _prepare_model(model: nn.Module, level: Level, outputs: torch.dtype | None) 
 
 def _prepare_optimizer(optimizer: Optimizer, *, master_weights: bool) -> None:
     scaled = STATE.optimizers[optimizer] = ScaledOptimizer(optimizer, master_weights=master_weights)
-    plain_step, plain_zero_grad = optimizer.step, optimizer.zero_grad
+    plain_step, plain_zero_grad, plain_load = optimizer.step, optimizer.zero_grad, optimizer.load_state_dict
+
+    def wide() -> AbstractContextManager[None]:
+        return float32_arithmetic(optimizer) if "eps" in optimizer.defaults else nullcontext()
 
     @functools.wraps(plain_step)  # a scheduler looks for its own mark on `step`
     def step(_: Optimizer, *args: Any, **kwargs: Any) -> Any:
@@ -133,8 +136,7 @@ def _prepare_optimizer(optimizer: Optimizer, *, master_weights: bool) -> None:
             raise RuntimeError("an optimizer with master weights takes no closure; use FP16_Optimizer")
 
         def update() -> Any:
-            has_epsilon = "eps" in optimizer.defaults and not has_closure
-            with float32_arithmetic(optimizer) if has_epsilon else nullcontext():
+            with nullcontext() if has_closure else wide():
                 return plain_step(*args, **kwargs)
 
         return scaled.step(update)
@@ -143,6 +145,11 @@ def _prepare_optimizer(optimizer: Optimizer, *, master_weights: bool) -> None:
         scaled.zero_grad()
         plain_zero_grad(*args, **kwargs)
 
+    def load_state_dict(_: Optimizer, state_dict: dict[str, Any]) -> None:
+        with wide():  # torch casts the state to its weight's type
+            plain_load(state_dict)
+
+    STATE.patches.set(optimizer, "load_state_dict", MethodType(load_state_dict, optimizer))
     STATE.patches.set(optimizer, "step", MethodType(step, optimizer))
     STATE.patches.set(optimizer, "zero_grad", MethodType(zero_grad, optimizer))
 
