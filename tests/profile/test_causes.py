@@ -5,6 +5,7 @@ from dataclasses import astuple
 import pytest
 
 from ammeter.profile.trace.ranks import join_ranks
+from ammeter.report.profile_wording import summary
 from tests.profile.traces import ALL_REDUCE, FLOAT, HALF, PLAIN_GEMM, TENSOR_GEMM, Run, causes, repeated
 
 
@@ -296,6 +297,27 @@ def test_the_straggler_is_the_rank_that_the_others_wait_for(tmp_path):
     assert (job.straggler.rank, job.straggler.wait_share) == (1, near(0.5))
     assert "input wait" in everything["straggler"].message
     assert (everything["input-bound"].ranks, everything["exposed-communication"].ranks) == ((1,), (0, 1, 2))
+
+
+@pytest.mark.parametrize(("delay", "named"), [(300, False), (700, True)])
+def test_the_heading_names_a_straggler_only_if_the_findings_do(tmp_path, delay, named):
+    job = join_ranks([rank(tmp_path, 0, 0), rank(tmp_path, 1, delay)])
+    (heading,) = summary(job)
+    assert job.straggler.rank == 1
+    assert ("straggler" in heading) == ("straggler" in causes(job)) == named
+
+
+def test_copies_and_fills_are_not_counted_as_kernels(tmp_path):
+    def step(run):
+        for _ in range(10):
+            run.op("add", 3)
+            run.launch("Memcpy DtoD (Device -> Device)", 1, "gpu_memcpy")
+            run.launch("Memset (Device)", 1, "gpu_memset")
+            run.host += 50
+
+    profile = repeated(step).profile(tmp_path)
+    assert (profile.steps, profile.kernel_count) == (4, 40)
+    assert "10 kernels a step, 3 µs each" in causes(profile)["launch-bound"].message
 
 
 def test_even_ranks_and_different_steps_have_no_straggler(tmp_path):

@@ -83,3 +83,4 @@ def test_the_b200s_own_all_reduce_counts_as_communication():
     profile = real("b200_llm_serving")
     assert profile.breakdown.communication * profile.step_time_us > 0.18 * profile.kernel_time_us
     assert list(causes(profile)) == ["launch-bound"]
+    assert f"{profile.kernel_count} kernels in the trace" in profile.findings[0].message

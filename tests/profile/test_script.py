@@ -195,6 +195,15 @@ def test_an_optimizer_is_batched_as_on_cuda(tmp_path, options, launches):
     assert (finding is not None and finding.share > 0.3) == bool(launches)
 
 
+@pytest.mark.parametrize(("options", "launches"), [("", 1), (", momentum=0.9", 2)])
+def test_a_batched_op_is_a_whole_launch_and_one_alone_needs_no_fusing(tmp_path, options, launches):
+    step = record_of(training(options=options), tmp_path).steps[AS_WRITTEN]
+    update = replace(step, calls=tuple(call for call in step.calls if call.optimizer))
+    work = forecast(update, None, GPUS["v100"])
+    assert work.kernel_count == pytest.approx(launches)
+    assert ("unfused-optimizer" in {finding.cause for finding in find_causes(work)}) == (launches > 1)
+
+
 def test_a_recurrent_layer_is_one_call_as_on_cudnn(tmp_path):
     source = training("nn.LSTM(8, 16)", (12, 4, 8)).replace("model(x)", "model(x)[0]")
     for step in record_of(source, tmp_path).steps.values():

@@ -40,7 +40,7 @@ class Run:
             self.header["distributedInfo"] = {"rank": rank, "world_size": world_size}
 
     def event(self, category, name, start, duration, **args):
-        on_gpu = category in ("kernel", "gpu_memcpy")
+        on_gpu = category in ("kernel", "gpu_memcpy", "gpu_memset")
         place = {"pid": 0, "tid": 7} if on_gpu else {"pid": 99, "tid": self.thread}
         event = {"ph": "X", "cat": category, "name": name, "ts": start, "dur": duration, "args": args}
         self.events.append(event | place)

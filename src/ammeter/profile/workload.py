@@ -37,6 +37,7 @@ class Kernel:
     idle_us: float = 0.0  # the GPU's wait for the host to launch it
     precision: str | None = None
     misaligned: bool = False  # it is the kernel for sizes that are not aligned
+    is_copy_or_fill: bool = False  # it keeps the GPU busy, but no count or sum of kernels includes it
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,11 @@ class Workload:
 
     @property
     def kernel_time_us(self) -> float:
-        return sum(
-            kernel.time_us for kernel in self.kernels if not kernel.name.startswith(("Memcpy", "Memset"))
-        )
+        return sum(kernel.time_us for kernel in self.kernels if not kernel.is_copy_or_fill)
+
+    @property
+    def kernel_count(self) -> float:
+        return sum(kernel.launches for kernel in self.kernels if not kernel.is_copy_or_fill)
 
     def wall_us(self, *kinds: Kind) -> float:
         return sum(kernel.wall_us for kernel in self.kernels if kernel.kind in kinds)

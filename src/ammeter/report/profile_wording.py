@@ -88,10 +88,11 @@ def heading(profile: Profile) -> str:
 def summary(profile: Profile) -> Iterator[str]:
     if isinstance(profile, JobProfile):
         if straggler := profile.straggler:
-            yield (
-                f"Rank {straggler.rank} is the straggler: the others spend {straggler.wait_share:.0%} more "
-                "of the step in collectives."
-            )
+            rank, lead = straggler.rank, f"{straggler.wait_share:.0%}"
+            if any(finding.cause == "straggler" for finding in profile.findings):
+                yield f"Rank {rank} is the straggler: others spend {lead} more of the step in collectives."
+            else:
+                yield f"No rank stands out: rank {rank} waits least in collectives, by {lead} of the step."
         return
     yield from _trace_summary(profile) if isinstance(profile, TraceProfile) else _script_summary(profile)
     if (ceiling := profile.precision_ceiling) is not None:

@@ -81,7 +81,7 @@ def cost_of_kernels(
         if kernels := [kernel for kernel in operation.kernels if chosen(operation, kernel)]:
             found.append((operation, sum(each.wall_us + each.idle_us * with_launches for each in kernels)))
             kernel_us += sum(each.time_us for each in kernels)
-            launches += sum(each.launches for each in kernels)
+            launches += sum(each.launches for each in kernels if not each.is_copy_or_fill)
     found.sort(key=lambda pair: -pair[1])
     parts = tuple((describe(operation), operation.place, time) for operation, time in found)
     return Cost(work, parts, kernel_us, launches, tuple(operation for operation, _ in found))

@@ -9,15 +9,15 @@ _IDLE_SHARE = 0.15
 
 
 def launch_bound(work: Workload) -> Finding | None:
-    if work.launch_idle_us < _IDLE_SHARE * work.step_us or not work.operations:
+    if work.launch_idle_us < _IDLE_SHARE * work.step_us or not work.kernel_count:
         return None
     parts = [
         (each.op, each.place, sum(kernel.idle_us for kernel in each.kernels)) for each in work.operations
     ]
     parts.append(("", Place(), work.launch_idle_us - sum(time for _, _, time in parts)))
     cost = Cost(work, tuple(parts))
-    launches = sum(kernel.launches for kernel in work.kernels)
-    mean_us = sum(kernel.time_us for kernel in work.kernels) / launches
+    launches = work.kernel_count
+    mean_us = work.kernel_time_us / launches
     return cost.finding(
         "launch-bound",
         f"The GPU finishes kernels faster than the host launches them ({amount(launches, 'kernel')} "

@@ -17,6 +17,8 @@ def unfused_optimizer(work: Workload) -> Finding | None:
         }
 
     mendable = {*_WITH_FUSED_KERNEL, *(set(_WITH_FOREACH) - using("_foreach_"))} - using("fused", "Fused")
+    if _is_plain_sgd(work):
+        mendable.discard("SGD")
     cost = cost_of_kernels(
         work,
         lambda each, kernel: each.optimizer in mendable and kernel.kind is Kind.OTHER,
@@ -31,3 +33,9 @@ def unfused_optimizer(work: Workload) -> Finding | None:
         f"{of_the_step(work, cost.share)}, their launches included.",
         f"Pass {'fused' if name in _WITH_FUSED_KERNEL else 'foreach'}=True to torch.optim.{name}.",
     )
+
+
+def _is_plain_sgd(work: Workload) -> bool:
+    """Without momentum or weight decay it is one foreach op, which leaves nothing to fuse."""
+    ops = {each.op for each in work.operations if each.optimizer == "SGD"}
+    return len(ops) == 1 and ops.pop().startswith("_foreach_")

@@ -1,6 +1,9 @@
 """The forecast's model of one kernel: a roofline, with round figures for what real kernels fall short by."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from math import ceil
 
 from ammeter.hardware.gpus import Gpu
 from ammeter.profile.products import BYTES, FEW_CHANNELS, Product
@@ -27,19 +30,30 @@ _PASSES = {
 }
 
 
-def launches(call: Call) -> float:
-    return 1 / CALLS_PER_BATCHED_LAUNCH if call.batched else 1.0
+def launch_shares(counts: Mapping[Call, int]) -> dict[Call, float]:
+    """How much of a launch each call takes. The calls of one batched op share a whole number of them."""
+
+    def batch(call: Call) -> object:
+        return call.op, call.place, call.backward, call.optimizer
+
+    sizes: Counter[object] = Counter()
+    for call, count in counts.items():
+        if call.batched:
+            sizes[batch(call)] += count
+    shares = {key: ceil(size / CALLS_PER_BATCHED_LAUNCH) / size for key, size in sizes.items()}
+    return {call: shares[batch(call)] if call.batched else 1.0 for call in counts}
 
 
-def kernels_of(call: Call, gpu: Gpu) -> list[Kernel]:
+def kernels_of(call: Call, launches: float, gpu: Gpu) -> list[Kernel]:
     if call.kind == "sync":
         return []
     if call.kind == "transfer":
-        return [_kernel("Memcpy", Kind.TRANSFER, 1, call.bytes / (TRANSFER_GB_S * 1e3))]
+        copy = _kernel("Memcpy", Kind.TRANSFER, 1, call.bytes / (TRANSFER_GB_S * 1e3))
+        return [replace(copy, is_copy_or_fill=True)]
     if call.product and call.precision:
         return list(product_kernels(call.op, call.product, call.precision, gpu))
     passes = next((count for name, count in _PASSES.items() if name in call.op), 1.0)
-    return [_kernel(call.op, Kind.OTHER, launches(call), _moving(passes * call.bytes, gpu), call.precision)]
+    return [_kernel(call.op, Kind.OTHER, launches, _moving(passes * call.bytes, gpu), call.precision)]
 
 
 def product_kernels(op: str, product: Product, precision: str, gpu: Gpu) -> Iterator[Kernel]:

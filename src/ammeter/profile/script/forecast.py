@@ -1,37 +1,41 @@
 """Plays a recorded step on a model of a host and a GPU, which work side by side until one waits."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ammeter.hardware.gpus import Gpu
-from ammeter.profile.script.costs import HOST_US_PER_OP, kernels_of, launches
+from ammeter.profile.script.costs import HOST_US_PER_OP, kernels_of, launch_shares
 from ammeter.profile.script.record import Call, LoaderRate, RecordedStep
 from ammeter.profile.workload import Kernel, Kind, Operation, Wait, Workload
 
 
 def forecast(step: RecordedStep, loader: LoaderRate | None, gpu: Gpu) -> Workload:
     counts = Counter(step.calls)
-    kernels = {call: kernels_of(call, gpu) for call in counts}
+    launches = launch_shares(counts)
+    kernels = {call: kernels_of(call, launches[call], gpu) for call in counts}
     gpu_us = {call: sum(kernel.time_us for kernel in each) for call, each in kernels.items()}
     working = [call for call in step.calls if call.kind != "sync"]
 
     # Each wait is charged with what it adds to the step before it.
     busy = sum(gpu_us[call] for call in working)
-    launched = _step_us(working, gpu_us, 0)
-    synced = _step_us(list(step.calls), gpu_us, 0)
+    launched = _step_us(working, launches, gpu_us, 0)
+    synced = _step_us(step.calls, launches, gpu_us, 0)
     fed, loading = synced, None
     if loader and step.batches:
         loading_us = step.batches * loader.seconds_per_batch * 1e6
-        fed = max(synced, loading_us) if loader.workers else _step_us(list(step.calls), gpu_us, loading_us)
+        fed = (
+            max(synced, loading_us) if loader.workers else _step_us(step.calls, launches, gpu_us, loading_us)
+        )
         loading = Wait("DataLoader", loader.place, step.batches, loading_us, fed - synced)
 
-    idle_per_launch = (launched - busy) / (sum(map(launches, working)) or 1)
+    idle_per_launch = (launched - busy) / (sum(launches[call] for call in working) or 1)
     syncs = {call: count for call, count in counts.items() if call.kind == "sync"}
     per_sync = (synced - launched) / (sum(syncs.values()) or 1)
     return Workload(
         step_us=fed,
         operations=tuple(
-            _operation(call, count, kernels[call], idle_per_launch * launches(call))
+            _operation(call, count, kernels[call], idle_per_launch * launches[call])
             for call, count in counts.items()
             if call.kind != "sync"
         ),
@@ -45,10 +49,12 @@ def forecast(step: RecordedStep, loader: LoaderRate | None, gpu: Gpu) -> Workloa
     )
 
 
-def _step_us(calls: list[Call], gpu_us: dict[Call, float], loading_us: float) -> float:
+def _step_us(
+    calls: Sequence[Call], launches: dict[Call, float], gpu_us: dict[Call, float], loading_us: float
+) -> float:
     """The time of a step in a long run."""
     times = [
-        (None if call.kind == "sync" else launches(call) * HOST_US_PER_OP, gpu_us[call]) for call in calls
+        (None if call.kind == "sync" else launches[call] * HOST_US_PER_OP, gpu_us[call]) for call in calls
     ]
     if all(launch is not None for launch, _ in times):
         return max(loading_us + sum(launch or 0 for launch, _ in times), sum(time for _, time in times))

@@ -112,6 +112,8 @@ def _describe(
                 own = "tf32"
             misaligned = kind is not Kind.PLAIN_MATRIX and is_for_misaligned_sizes(label.name, own)
             kernel = replace(kernel, kind=kind, precision=own, misaligned=misaligned)
+        else:
+            kernel = replace(kernel, is_copy_or_fill=True)
         kernels.append(kernel)
     if precision == "fp32" and any(kernel.precision == "tf32" for kernel in kernels):
         precision = "tf32"
