@@ -169,3 +169,12 @@ def test_a_wrong_call_runs_nothing(compare, options, message):
     assert (code, report) == (2, False)
     assert message in text
     assert "run 1" not in text
+
+
+def test_several_ranks_are_refused(compare, monkeypatch):
+    for name, value in {"TORCHELASTIC_RUN_ID": "job", "RANK": "1", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    code, report, text = compare("", "--against", "fp32")
+    assert (code, report) == (2, False)
+    (line,) = text.splitlines()
+    assert "one rank, not 2" in line

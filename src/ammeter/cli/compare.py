@@ -8,8 +8,10 @@ from typing import Annotated
 
 import typer
 
+from ammeter.base.errors import UsageError
 from ammeter.cli import shared
 from ammeter.hardware.gpus import DEFAULT_GPU
+from ammeter.launch.command import under_torchrun
 from ammeter.launch.job import Job, Limits
 
 CONTEXT_SETTINGS = shared.SCRIPT_SETTINGS
@@ -44,6 +46,11 @@ def command(
     Its writes go to a scratch folder. Exit code: 0 a comparison was made, whatever it found; 2 a wrong call;
     3 none could be made.
     """
+    # Each rank would rerun the script on a schedule of its own, and meet the others in different runs.
+    if under_torchrun() and (ranks := os.environ.get("WORLD_SIZE", "1")) != "1":
+        raise UsageError(
+            f"compare takes one rank, not {ranks}: give torchrun --standalone --nproc-per-node 1"
+        )
     script, args = shared.script_of(command)
     limits = Limits(batch_cap=batch_cap, epochs=None, steps=steps, seconds=seconds)
     settings = shared.settings_for(script, module)
