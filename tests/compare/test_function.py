@@ -9,6 +9,7 @@ from torch import nn
 
 from ammeter import compare_precision, keep_fp32
 from ammeter.base.errors import UsageError
+from ammeter.report.compare_text import scale_sentence
 from tests.compare import models
 from tests.compare.models import batches, cross_entropy
 
@@ -98,6 +99,11 @@ def test_a_scalers_first_skipped_steps_do_not_part_the_curves():
     result = compare(small(), loss=large, batches=batches(8), optimizer=partial(torch.optim.Adam, lr=0.1))
     assert result.loss_scale < 2**10
     assert result.loss_gap < 0.005
+    settled = f"settled at 2**{math.log2(result.loss_scale):.0f}."
+    assert scale_sentence(result).endswith(
+        f"started at 2**16, which overflowed, and its first pass {settled}"
+    )
+    assert scale_sentence(compare(small(), loss_scale=8)).endswith("the run started at 2**3.")
 
 
 def test_chaos_is_not_blamed_on_precision():

@@ -21,6 +21,7 @@ LOWEST_SCALE = 2.0**-8
 class Backward(NamedTuple):
     loss: float
     scale: float
+    asked_scale: float  # before any overflow lowered it
     finite: bool
     gradients: dict[int, torch.Tensor]  # of this pass alone, at `scale`, by the id of their weight
 
@@ -43,6 +44,7 @@ class Backwards:
     ) -> None:
         declared = _dynamic_scale(losses[0])
         own_scale = declared or 1.0
+        asked = self._forced_scale or self._fixed_scale or own_scale
         starts = [
             torch.ones_like(loss) if seed is None else seed for loss, seed in zip(losses, seeds, strict=True)
         ]
@@ -60,9 +62,10 @@ class Backwards:
             scaled = seeds if scale == own_scale else [start * (scale / own_scale) for start in starts]
             engine(losses, scaled, **(options | {"retain_graph": True} if may_retry else options))
             found = {key: leaf.grad for key, leaf in leaves.items() if leaf.grad is not None}
-            return Backward(loss, scale, all(np.isfinite(values_of(g)).all() for g in found.values()), found)
+            finite = all(np.isfinite(values_of(g)).all() for g in found.values())
+            return Backward(loss, scale, asked, finite, found)
 
-        first = min(self._forced_scale or self._fixed_scale or own_scale, self._ceilings.get(site, math.inf))
+        first = min(asked, self._ceilings.get(site, math.inf))
         result = attempt(first)
         if may_retry and not result.finite and first > LOWEST_SCALE:
             result = attempt(LOWEST_SCALE)

@@ -192,7 +192,9 @@ class Recorder(Patches):
     def _end_pass(self, site: str, backward: Backward) -> None:
         if self._index in self._trial.sampled:
             self._measurer.sample_weight_gradients(self.models, backward)
-        self._run.passes.append(Pass(site, backward.loss, backward.scale, backward.finite))
+        self._run.passes.append(
+            Pass(site, backward.loss, backward.scale, backward.asked_scale, backward.finite)
+        )
         self._measurer.settle(backward.scale)
         self._calls.clear()
         self._outermost_calls.clear()

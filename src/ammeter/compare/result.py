@@ -64,6 +64,7 @@ class Comparison:
     keep_fp32: list[str] = field(default_factory=list)
     keep_fp32_by_model: dict[str, list[str]] = field(default_factory=dict)
     loss_scale: float | None = None  # that its first pass ran at
+    initial_loss_scale: float | None = None  # that the script began with, before any overflow lowered it
     loss_scales: tuple[float, float] | None = None  # the lowest and the highest that suit every module
     curves: list[Curves] = field(default_factory=list, repr=False)
     modules: list[ModuleReport] = field(default_factory=list, repr=False)

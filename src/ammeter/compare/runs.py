@@ -54,6 +54,7 @@ class Pass:
     site: str  # the line that called backward
     loss: float  # unscaled
     scale: float  # that the gradients were computed at
+    asked_scale: float  # before any overflow lowered it
     finite_gradients: bool
 
     @property

@@ -96,6 +96,7 @@ class Study:
             keep_fp32=[path for paths in cure.kept.values() for path in paths],
             keep_fp32_by_model=cure.kept,
             loss_scale=min((each.scale for each in subject.passes[:1]), default=None),
+            initial_loss_scale=subject.passes[0].asked_scale if subject.passes else None,
             loss_scales=loss_scales,
             curves=loss_curves(curve_length, reference, subject, judge.nudged[0], cure.run),
             modules=modules,

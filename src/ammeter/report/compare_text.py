@@ -39,7 +39,10 @@ def scale_range(scales: tuple[float, float] | None) -> str:
 def scale_sentence(comparison: Comparison) -> str:
     if comparison.loss_scales is None or comparison.loss_scale is None:
         return ""
-    used = f"the run started at {power_of_two(comparison.loss_scale)}"
+    initial = comparison.initial_loss_scale or comparison.loss_scale
+    used = f"the run started at {power_of_two(initial)}"
+    if initial != comparison.loss_scale:
+        used += f", which overflowed, and its first pass settled at {power_of_two(comparison.loss_scale)}"
     if comparison.loss_scales[0] > comparison.loss_scales[1]:
         return f"No one loss scale suits every float16 module; {used}."
     return f"Loss scales from {scale_range(comparison.loss_scales)} suit every float16 module; {used}."
