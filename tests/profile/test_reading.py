@@ -86,6 +86,36 @@ def test_order_and_epoch_of_events_change_nothing(tmp_path):
     assert run.profile(tmp_path) == expected
 
 
+@pytest.mark.parametrize(
+    ("epoch", "category", "times"),
+    [
+        (1.7e15, "kernel", {"ts": 0}),
+        (1.7e15, "kernel", {"ts": 0, "dur": 1.7e15 + 900}),
+        (1.7e15, "cuda_runtime", {"ts": 0}),
+        (60e6, "kernel", {"ts": 0}),  # only its launch gives it away
+        (0, "kernel", {"ts": 1e18}),
+        (0, "kernel", {"dur": 1e15}),
+        (0, "cpu_op", {"ts": float("nan")}),
+        (0, "kernel", {"dur": float("inf")}),
+    ],
+)
+def test_an_event_with_an_impossible_time_is_left_out_with_a_note(tmp_path, epoch, category, times):
+    run = small_run()
+    run.events = [event | {"ts": event["ts"] + epoch} for event in run.events]
+    damaged = next(event for event in run.events if event["cat"] == category)
+    run.events.remove(damaged)
+    expected = run.profile(tmp_path)
+    run.events.insert(0, damaged | times)
+    profile = run.profile(tmp_path)
+    assert "1 event with an impossible" in profile.notes[0]
+    assert replace(profile, notes=profile.notes[1:]) == expected
+
+
+def test_a_long_stall_is_not_an_impossible_time(tmp_path):
+    profile = repeated(lambda run: (run.load(600e6), run.compute(500))).profile(tmp_path)
+    assert (profile.kernel_count, profile.findings[0].cause) == (4, "input-bound")
+
+
 def test_the_old_schema_gives_the_same_profile(tmp_path):
     run = repeated(lambda run: (run.load(900), run.compute(500), run.sync()))
     assert run.profile(tmp_path, old=True) == run.profile(tmp_path)

@@ -18,7 +18,7 @@ from ammeter.profile.results import LayerRow, LoaderRow, ScriptProfile, SyncRow,
 from ammeter.profile.script.forecast import forecast
 from ammeter.profile.script.record import AS_WRITTEN, CACHED, FLOAT32, MIXED, Record, RecordedStep
 from ammeter.profile.summary import breakdown, file_and_line, precision_ceiling, product_rows, sync_rows
-from ammeter.profile.trace.analysis import profile_trace
+from ammeter.profile.trace.analysis import MISTIMED, profile_trace
 from ammeter.profile.workload import Kind, Place, Workload
 
 PROBE = "ammeter.profile.script.inside.probe:ProfileProbe"
@@ -138,6 +138,7 @@ def measured_profile(script: str, record: Record, gpu: Gpu | None, notes: list[s
             f"Causes are from a trace, in which a step took {trace.step_time_us / 1000:.1f} ms: tracing "
             "slows the host."
         )
+        notes += [note for note in trace.notes if note.endswith(MISTIMED)]
     elif trace:
         notes += trace.notes
     step = record.steps.get(AS_WRITTEN)

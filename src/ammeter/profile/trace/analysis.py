@@ -9,6 +9,7 @@ import numpy as np
 
 from ammeter.base.errors import UsageError
 from ammeter.profile.causes import find_causes
+from ammeter.profile.causes.evidence import amount
 from ammeter.profile.results import TraceProfile
 from ammeter.profile.summary import breakdown, precision_ceiling, product_rows, sync_rows
 from ammeter.profile.trace.devices import Device, device_of, rank_of
@@ -21,6 +22,7 @@ from ammeter.profile.trace.reading import Role, Trace, read_trace
 from ammeter.profile.trace.timeline import NO_ROW, Timeline, build_timeline
 from ammeter.profile.workload import Kind, Workload
 
+MISTIMED = "with an impossible start or duration."
 _UNKNOWN_KERNELS_LISTED = 10
 
 
@@ -49,7 +51,7 @@ def profile_trace(path: Path) -> TraceProfile:
         rank=rank,
         world_size=world_size,
         cpu_only=cpu_only,
-        steps=len({label.name for label in trace.labels if label.role == Role.STEP}),
+        steps=len({trace.labels[label].name for label in trace.label[trace.rows(Role.STEP)]}),
         step_time_us=work.step_us,
         kernel_count=len(kernels),
         kernel_time_us=total,
@@ -64,7 +66,7 @@ def profile_trace(path: Path) -> TraceProfile:
         findings=() if cpu_only else find_causes(work),
         syncs=sync_rows(work),
         products=product_rows(work),
-        notes=(_cpu_only_note(trace),) if cpu_only else tuple(_notes(trace, timeline, device)),
+        notes=tuple(_notes(trace, timeline, device)),
     )
 
 
@@ -110,6 +112,11 @@ def _cpu_only_note(trace: Trace) -> str:
 
 def _notes(trace: Trace, timeline: Timeline, device: Device) -> Iterator[str]:
     """What the trace lacks, so that no finding is not taken for no cause."""
+    if trace.mistimed:
+        yield f"No figure includes {amount(trace.mistimed, 'event')} {MISTIMED}"
+    if not len(trace.rows(Role.KERNEL)):
+        yield _cpu_only_note(trace)
+        return
     if not timeline.steps:
         yield "The trace marks no steps, so shares are of all of it. Use a schedule and call step()."
     if trace.is_thinned:

@@ -17,6 +17,7 @@ from ammeter.base.sites import Site
 from ammeter.profile.trace.frames import MODULE_PREFIX, innermost_user_site, user_site
 from ammeter.profile.trace.intervals import Floats
 from ammeter.profile.trace.json_stream import stream_events
+from ammeter.profile.trace.times import before_launch, in_the_run
 
 MAX_EVENTS = 50_000_000
 NO_LINK = -1
@@ -56,6 +57,7 @@ class Trace:
 
     header: dict[str, Any]
     is_thinned: bool  # most of the run's events were taken out of the file
+    mistimed: int  # events that were left out, since their times are impossible
     labels: list[Label]
     start: Floats
     duration: Floats
@@ -101,7 +103,6 @@ _VIEWS = frozenset(
 )
 _HEADER_FIELDS = frozenset({"deviceProperties", "distributedInfo"})
 _NO_ARGS: dict[str, Any] = {}
-_LATEST = 2.0**62
 # The profiler numbers host ops in sequence, handing each thread a few hundred numbers at a time.
 _THINNED_SPAN, _THINNED_DENSITY = 20_000, 0.05
 
@@ -119,10 +120,10 @@ def read_trace(path: Path) -> Trace:
             reason = f"it has no {error}" if isinstance(error, KeyError) else "a field has the wrong type"
             raise UsageError(f"{path} is not a torch.profiler trace: in event {number:,}, {reason}") from None
     trace = columns.finish(header)
+    if trace.mistimed and not len(trace.start):
+        raise UsageError(f"{path} is damaged: every event's time is impossible, or not a finite number")
     if not len(trace.start):
         raise UsageError(f"{path} is not a torch.profiler trace, or an empty one: it has no ops or kernels")
-    if not ((np.abs(trace.start) < _LATEST) & (trace.duration < _LATEST)).all():
-        raise UsageError(f"{path} is damaged: an event's time is not a finite number of microseconds")
     return trace
 
 
@@ -162,7 +163,6 @@ class _Columns:
         self._op_numbers = array("q")
         self._labels: dict[tuple[Any, ...], int] = {}
         self._lanes: dict[tuple[Any, Any], int] = {}
-        self._origin: int | None = None
         self._identify = lru_cache(2**16)(_identify)
         self._site = lru_cache(2**12)(innermost_user_site)
 
@@ -188,13 +188,8 @@ class _Columns:
                     args.get("Input Strides"),
                 )
                 inputs = marshal.dumps(recorded, 2)  # the last version to give equal values equal bytes
-        start = event["ts"]
-        if isinstance(start, str):
-            start = int(start) if start.isdigit() else float(start)
-        if self._origin is None:
-            self._origin = int(start)  # microseconds since 1970 leave a float no room for fractions
         lane = (event.get("pid"), str(event.get("tid")) if role <= Role.RUNTIME else None)
-        self._start.append(start - self._origin)
+        self._start.append(float(event["ts"]))
         self._duration.append(float(event["dur"]))
         self._label.append(self._labels.setdefault((role, name, site, inputs), len(self._labels)))
         self._lane.append(self._lanes.setdefault(lane, len(self._lanes)))
@@ -202,18 +197,34 @@ class _Columns:
 
     def finish(self, header: dict[str, Any]) -> Trace:
         labels = [Label(*fields) for fields in self._labels]
-        label = np.asarray(self._label)
+        role = np.array([each.role for each in labels], dtype=np.int8)[np.asarray(self._label)]
+        start, duration = np.asarray(self._start), np.asarray(self._duration)
+        duration.clip(0, out=duration)  # negative for an event still open at the end
+        possible = _has_possible_time(start, duration, role, np.asarray(self._link))
+        kept = slice(None) if possible.all() else possible  # a mask would copy every column
+        start = start[kept]
+        if len(start):
+            start -= np.floor(start[0])  # microseconds since 1970 leave a float no room for fractions
         # Quartiles, so that a stray number does not count as a gap.
         low, high = np.percentile(self._op_numbers or [0], [25, 75])
         span = 2 * float(high - low)
         return Trace(
             header,
             span > _THINNED_SPAN and len(self._op_numbers) < _THINNED_DENSITY * span,
+            len(possible) - len(start),
             labels,
-            start=np.asarray(self._start),
-            duration=np.asarray(self._duration).clip(0),  # negative for an event still open at the end
-            label=label,
-            role=np.array([each.role for each in labels], dtype=np.int8)[label],
-            lane=np.asarray(self._lane),
-            link=np.asarray(self._link),
+            start=start,
+            duration=duration[kept],
+            label=np.asarray(self._label)[kept],
+            role=role[kept],
+            lane=np.asarray(self._lane)[kept],
+            link=np.asarray(self._link)[kept],
         )
+
+
+def _has_possible_time(start: Floats, duration: Floats, role: NDArray[np.int8], link: Ints) -> Mask:
+    possible = in_the_run(start, duration)
+    linked = possible & (link != NO_LINK)
+    work, calls = linked & (role > Role.RUNTIME), linked & (role == Role.RUNTIME)
+    possible[work] = ~before_launch(start[work], link[work], start[calls], link[calls])
+    return possible
