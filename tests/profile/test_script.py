@@ -1,5 +1,6 @@
 """What a run on the virtual GPU shows, and the forecast made from it."""
 
+import sys
 from dataclasses import astuple, replace
 
 import pytest
@@ -94,6 +95,31 @@ def test_syncs_are_counted_on_their_lines(tmp_path):
     assert sorted((sync.line, sync.per_step) for sync in syncs) == [(line_of(source, s), 1) for s in syncing]
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="code objects do not name their class")
+def test_a_sync_is_named_after_the_call_on_the_users_line(tmp_path):
+    named = {
+        "scaler.step(optimizer); scaler.update()": "GradScaler.step()",
+        "stepper(other(x).mean())": "Stepper.__call__()",
+        "nn.utils.clip_grad_norm_(model.parameters(), 1, error_if_nonfinite=True)": "clip_grad_norm_()",
+        "loss.item()": ".item()",
+        "text = f'{loss:.3f}'": "a tensor in a format string",
+        "x[x > 0]": "indexing with a mask",
+        "x.cpu()": "a copy to the host without non_blocking",
+    }
+    setup = """
+    import ammeter
+    scaler = torch.amp.GradScaler(init_scale=1.0)
+    other = nn.Linear(64, 1).cuda()
+    stepper = ammeter.Stepper(torch.optim.SGD(other.parameters()), precision="fp16")
+    """
+    source = training(setup=setup, after="\n".join(named))
+    source = source.replace("loss.backward()\n    optimizer.step()", "scaler.scale(loss).backward()")
+    syncs = forecast_of(source, tmp_path).syncs
+    assert {(sync.line, sync.what) for sync in syncs} == {
+        (line_of(source, text), name) for text, name in named.items()
+    }
+
+
 GAN = f"""{HEAD}
 G = nn.Sequential(nn.ConvTranspose2d(16, 8, 4, 2, 1), nn.ReLU(), nn.ConvTranspose2d(8, 3, 4, 2, 1)).cuda()
 D = nn.Sequential(nn.Conv2d(3, 8, 4, 2, 1), nn.ReLU(), nn.Conv2d(8, 1, 8), nn.Flatten()).cuda()
@@ -184,6 +210,10 @@ def test_attention_with_dropout_is_fused_as_on_cuda(tmp_path):
     model = "nn.TransformerEncoderLayer(32, 2, 64, dropout=0.1, batch_first=True)"
     calls = record_of(training(model, (2, 16, 32)), tmp_path).steps[AS_WRITTEN].calls
     assert [c.product.flops for c in calls if "attention" in c.op] == [n * 2 * 32 * 16 * 16 for n in (4, 10)]
+    assert [call.op for call in calls if "attention" in call.op or "cpu" in call.op] == [
+        "scaled_dot_product_attention",
+        "scaled_dot_product_attention_backward",
+    ]
     assert not any("softmax" in call.op or "bernoulli" in call.op for call in calls)
 
 

@@ -1,5 +1,6 @@
 """Where torch picks other ops on the CPU than on CUDA, this makes a recorded step look like CUDA's."""
 
+import re
 from typing import Any
 
 import torch
@@ -7,6 +8,14 @@ from torch.nn import functional
 
 from ammeter.base.patching import Patches
 from ammeter.base.torch_private.interception import no_function_modes
+
+_CPU_MARK = re.compile("^_?mkldnn_|(_for)?_cpu(?=_|$)")
+
+
+def name_on_cuda(op: str) -> str:
+    """Which backend CUDA would pick is not known, so the name gives none."""
+    op = op.replace("_scaled_dot_product_flash_attention_for_cpu", "scaled_dot_product_attention")
+    return _CPU_MARK.sub("", op)
 
 
 def prefer_cuda_kernels(patches: Patches) -> None:

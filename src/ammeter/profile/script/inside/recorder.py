@@ -13,9 +13,11 @@ from ammeter.base.patching import Patches
 from ammeter.base.sites import UserCode
 from ammeter.base.torch_private import interception
 from ammeter.base.torch_private.interception import next_node_number, running_node_number
+from ammeter.profile.script.inside.cuda_kernels import name_on_cuda
 from ammeter.profile.script.inside.modules import RunningModules
 from ammeter.profile.script.inside.steps import Steps
 from ammeter.profile.script.inside.syncs import READS, explicit_syncs, sync_in
+from ammeter.profile.script.inside.user_calls import library_call
 from ammeter.profile.script.record import Call, RecordedStep
 from ammeter.profile.signatures import Argument, is_product, precision_of, product_of
 from ammeter.profile.workload import Place
@@ -70,7 +72,7 @@ class Recorder(interception.EagerDispatchMode):
             return original(*args, **kwargs)
         with interception.no_function_modes():
             if not args or not isinstance(args[0], torch.Tensor) or self._on_gpu(args[0]):
-                self._add(Call("sync", name, self._place()))
+                self._add(Call("sync", library_call(self._user) or name, self._place()))
         self._in_read = True
         try:
             return original(*args, **kwargs)
@@ -114,7 +116,7 @@ class Recorder(interception.EagerDispatchMode):
         if all(self._on_gpu(each) is False for each in (*inputs, *outputs)):
             return
         if name == "lift_fresh" and outputs[0].dim() and self._on_gpu(outputs[0]):
-            self._add(Call("sync", "a tensor made from Python data", place))
+            self._add_sync("a tensor made from Python data", place)
         if (
             name in ("_to_copy", "copy_")
             and inputs
@@ -137,7 +139,7 @@ class Recorder(interception.EagerDispatchMode):
         self._add(
             Call(
                 "kernel",
-                name,
+                name_on_cuda(name),
                 place,
                 _traffic(name, args, inputs, outputs),
                 arguments[0].shape if arguments else (),
@@ -150,7 +152,7 @@ class Recorder(interception.EagerDispatchMode):
             )
         )
         if (sync := sync_in(name, args, kwargs, self._on_gpu)) and any(map(self._on_gpu, inputs)):
-            self._add(Call("sync", sync, place))
+            self._add_sync(sync, place)
 
     def _note_transfer(self, name: str, args: Any, kwargs: dict[str, Any], result: Any, place: Place) -> bool:
         source = args[1] if name == "copy_" else args[0]
@@ -159,7 +161,7 @@ class Recorder(interception.EagerDispatchMode):
         what = "a copy to the host" if self._on_gpu(source) else "a copy to the GPU"
         self._add(Call("transfer", what, place, _bytes([source])))
         if not (kwargs.get("non_blocking") or (len(args) > 2 and args[2])):
-            self._add(Call("sync", f"{what} without non_blocking", place))
+            self._add_sync(f"{what} without non_blocking", place)
         return True
 
     def _note_activations(self, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> None:
@@ -170,6 +172,10 @@ class Recorder(interception.EagerDispatchMode):
 
     def _place(self) -> Place:
         return Place(self._user.site(), self._modules.name)
+
+    def _add_sync(self, what: str, place: Place) -> None:
+        call = library_call(self._user)
+        self._add(Call("sync", f"{call}: {what}" if call else what, place))
 
     def _add(self, call: Call) -> None:
         if len(self._calls) < MAX_CALLS:

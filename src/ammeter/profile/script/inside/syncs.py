@@ -14,6 +14,7 @@ READS = {
     "__int__": "int(tensor)",
     "__index__": "a tensor as an index",
     "__repr__": "print(tensor)",
+    "__format__": "a tensor in a format string",
 }
 # The host needs a value, or the size of the result.
 _OPS = {
