@@ -61,6 +61,19 @@ for round in range(6):
     step_g(loss)
 """
 
+# It stops early, and then evaluates on other data.
+STOPPING = """
+import torch
+model = torch.nn.Linear(4, 16).cuda()
+for step in range(8):
+    with torch.autocast("cuda"):
+        y = model(torch.randn(8, 4, device="cuda") * {size})
+    if {condition}:
+        break
+    y.float().square().mean().backward()
+model(torch.randn(8, 4, device="cuda"))
+"""
+
 LOOP = """
 import os, torch
 {setup}
@@ -137,6 +150,21 @@ def test_two_models_with_a_loss_each(compare, in_this_process):
     names = {(module["model"], module["name"]) for module in report["modules"]}
     assert names == {(model, name) for model in "GD" for name in ("", "0", "1", "2")}
     assert all(module["backward"]["own_error"] < 0.01 for module in report["modules"])
+
+
+def test_a_script_that_stops_a_pass_sooner_is_compared_up_to_there(compare, in_this_process):
+    source = STOPPING.format(size=1, condition="step == 7 and y.dtype == torch.float16")
+    _, report, _ = compare(source, "--against", "fp32")
+    assert (report["verdict"], report["keep_fp32"], report["passes"]) == ("not-precision", [], 7)
+    assert "stops by itself after 7 passes" in report["notes"][0]
+    assert report["modules"][0]["forward"]["total_error"] < 0.01
+
+
+def test_a_script_that_stops_at_an_overflow_has_failed(compare, in_this_process):
+    source = STOPPING.format(size="(1e6 if step == 3 else 1)", condition="not y.isfinite().all()")
+    _, report, _ = compare(source, "--against", "fp32")
+    assert (report["verdict"], report["keep_fp32"]) == ("precision", [""])
+    assert "ends in pass 4 with an output that is not finite" in report["summary"]
 
 
 def test_a_script_that_seeds_itself_from_the_system(compare, in_this_process):

@@ -55,7 +55,10 @@ def _gradients(run: Run) -> dict[_Key, Values]:
 def _model_outputs(run: Run) -> dict[_Key, Values]:
     models = ((name, record) for name, record in run.modules.items() if not name.path)
     return {
-        (name, i): each for name, record in models for (i, call), each in record.outputs.items() if not call
+        (name, i): each
+        for name, record in models
+        for (i, call), each in record.outputs.items()
+        if not call and i < len(run.passes)  # what follows the last pass is an evaluation
     }
 
 
@@ -91,8 +94,9 @@ class Judge:
             if math.isfinite(run.passes[index].loss):
                 return Symptom("overflow", index, f"the gradients of pass {index + 1} are not finite")
             return Symptom("loss", index, f"the loss of pass {index + 1} is {run.passes[index].loss}")
-        if len(run.passes) < self.usable:
-            reason = f" ({run.failure.rstrip('.')})" if run.failure else ""
+        if len(run.passes) < self.usable and run.failed:
+            reason = " with an output that is not finite" * run.ends_non_finite
+            reason = f" ({run.failure.rstrip('.')})" if run.failure else reason
             return Symptom("crash", len(run.passes), f"the run ends in pass {len(run.passes) + 1}{reason}")
         while (symptom := self._difference(run, coarseness)) and len(self.nudged) < _NUDGES:
             self.nudged.append(self._nudge(len(self.nudged)))

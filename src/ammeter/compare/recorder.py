@@ -56,6 +56,7 @@ class Recorder(Patches):
         self._outermost_calls: Counter[tuple[Name, bool]] = Counter()
         self._prepared_pass = -1
         self._in_backward = False
+        self._last_outputs: list[torch.Tensor] = []  # of training calls since the last backward
 
     def __enter__(self) -> "Recorder":
         trial = self._trial
@@ -75,6 +76,10 @@ class Recorder(Patches):
 
     def finish(self) -> Run:
         self._measurer.settle(None)
+        # A script that checks its loss leaves before the backward. Minus infinity may be a mask.
+        self._run.ends_non_finite = not all(
+            (values_of(output) < np.inf).all() for output in self._last_outputs
+        )
         return self._run
 
     @property
@@ -133,6 +138,8 @@ class Recorder(Patches):
         finally:
             self._stack.pop()
         self._note_format(output)
+        if not self._stack and len(self._last_outputs) < _CALLS_WITH_GRADIENTS and torch.is_grad_enabled():
+            self._last_outputs += [tensor.detach() for tensor in floats_in(output)]
         if call is not None:
             call.finish(output)
             caller = self._stack[-1] if self._stack else None
@@ -197,6 +204,7 @@ class Recorder(Patches):
         )
         self._measurer.settle(backward.scale)
         self._calls.clear()
+        self._last_outputs.clear()
         self._outermost_calls.clear()
 
 

@@ -97,7 +97,13 @@ class Run:
     weights: dict[int, Weights] = field(default_factory=dict)
     formats: set[str] = field(default_factory=set)  # the 16-bit ones that it computed in
     failure: str | None = None  # why it ended before its time
+    ends_non_finite: bool = False  # a model gave NaN or infinity after the last backward
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def failed(self) -> bool:
+        """A script may also stop of its own accord: at a target, or when its patience runs out."""
+        return bool(self.failure) or self.ends_non_finite or not self.passes
 
     @property
     def first_non_finite(self) -> int | None:

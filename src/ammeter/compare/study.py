@@ -69,6 +69,13 @@ class Study:
         if symptom and self._replayed and symptom.in_pass not in self._replayed:
             subject = self._run_subject(troubled=frozenset([symptom.in_pass]))
 
+        passes = len(reference.passes)
+        if len(subject.passes) < passes and not subject.failed:
+            passes = len(subject.passes)
+            self._notes.append(
+                f"On the {self._gpu.name} the script stops by itself after {passes} passes, where the other "
+                f"run makes {len(reference.passes)}. The passes that both made are compared."
+            )
         modules = module_reports(subject, reference, self._against_fp32)
         loss_scales = common_range(module.loss_scales for module in modules)
         cure = Cure()
@@ -87,7 +94,7 @@ class Study:
             verdict="precision" if is_precision else "not-precision",
             summary=summary,
             format=format.name,
-            passes=len(reference.passes),
+            passes=passes,
             loss_gap=judge.gap(subject),
             last_bit_gap=judge.noise_gap,
             cure=cure.kind,

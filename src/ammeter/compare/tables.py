@@ -19,7 +19,8 @@ def module_reports(subject: Run, reference: Run, reference_is_fp32: bool) -> lis
     for name, right in reference.modules.items():
         actual = subject.modules.get(name, ModuleRecord(right.kind))
         theirs = ModuleRecord(right.kind) if reference_is_fp32 else right
-        outputs = _pairs(actual.outputs, right.outputs)
+        trained = {at: each for at, each in actual.outputs.items() if at[0] < len(subject.passes)}
+        outputs = _pairs(actual.outputs if subject.failed else trained, right.outputs)
         gradients = _pairs(actual.output_gradients, right.output_gradients)
         weights = _pairs(actual.weight_gradients, right.weight_gradients)
         cosines = [found for pair in weights or gradients if (found := cosine(*pair)) is not None]
