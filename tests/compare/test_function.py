@@ -188,8 +188,42 @@ def test_tf32_that_drowns_a_small_signal_is_turned_off():
     offset = [(x + 4000, y) for x, y in batches(1)]
     assert compare(net, batches=offset, gpu="a4000", against="v100", precision="fp32").cure == "no_tf32"
     swapped = compare(net, batches=offset, gpu="v100", against="a4000", precision="fp32")
-    assert (swapped.verdict, swapped.cure) == ("precision", None)
-    assert "a4000 may be the one at fault" in swapped.advice[0]
+    assert (swapped.verdict, swapped.cure, swapped.less_exact) == ("precision", "no_tf32", "a4000")
+
+
+def both_ways(net, gpus, **options):
+    one, other = (compare(net, gpu=gpu, against=against, **options) for gpu, against in (gpus, gpus[::-1]))
+    assert (one.summary, one.advice, one.code) == (other.summary, other.advice, other.code)
+    assert repr(one.curves[0].subject) == repr(other.curves[0].reference)
+    return one
+
+
+def test_the_noise_of_a_faulty_gpu_is_not_chance():
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Conv1d(5, 8, 1, bias=False), Apply(lambda x: x - x.mean(0)), nn.Flatten())
+    offset = [(x + 20000, y) for x, y in batches(1)]
+    result = both_ways(net, ("v100", "a4000"), batches=offset, precision="fp32")
+    assert (result.cure, result.baseline) == ("no_tf32", "v100")
+    assert "The a4000 is the less exact" in result.summary
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda x: x * 2000 / ((x * 2000) * (x * 2000)).mean(-1, keepdim=True).sqrt(),
+        lambda x: (x * 1e6).float() / 1e6,
+        lambda x: x.masked_fill(x > 1, -1e9).sigmoid(),
+    ],
+    ids=["silent", "infinite", "crash"],
+)
+def test_the_older_gpu_may_be_the_one_at_fault(fault):
+    def loss(model, batch):
+        is_old = torch.cuda.get_device_capability() < (8, 0)
+        with torch.autocast("cuda", torch.float16 if is_old else torch.bfloat16):
+            return cross_entropy(model, batch)
+
+    result = both_ways(small(Apply(fault)), ("a100", "v100"), loss=loss, batches=batches(1))
+    assert (result.verdict, result.less_exact, result.keep_fp32) == ("precision", "v100", ["2"])
 
 
 def test_what_cannot_repeat_itself_is_not_compared():

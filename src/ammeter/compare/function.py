@@ -60,7 +60,7 @@ def compare_precision(
     if not chosen:
         raise UsageError("batches is empty")
     original, dtype = copy.deepcopy(model).cpu(), _AUTOCAST_TYPES[precision]
-    has_run = False
+    untried = 1 if against.lower() == "fp32" else 2  # the sides that could be the reference
 
     def train(net: nn.Module) -> None:
         stepper = optimizer(net.parameters()) if optimizer else None
@@ -77,7 +77,7 @@ def compare_precision(
                 scaler.update()
 
     def run(trial: Trial) -> Run:
-        nonlocal has_run
+        nonlocal untried
         failure = None
         recorder = Recorder(trial, UserCode(), fixed_scale=loss_scale)
         with virtual_gpu(find_gpu(trial.gpu), exact=exact), torch.enable_grad(), recorder:
@@ -88,11 +88,12 @@ def compare_precision(
             try:
                 train(net)
             except Exception as error:
-                if not has_run:  # the caller's own mistake, and no effect of precision
+                untried -= not trial.sampled
+                if not untried:  # the caller's own mistake, and no effect of precision
                     raise
                 failure = f"{type(error).__name__}: {error}"
             result = recorder.finish()
-        has_run, result.failure = True, failure
+        result.failure = failure
         return result
 
     return Study(run, gpu=gpu, against=against, passes=len(chosen), reruns=_RERUNS).compare()

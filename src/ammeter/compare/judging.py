@@ -72,6 +72,16 @@ def _misses(actual: dict[_Key, Values], reference: dict[_Key, Values]) -> dict[_
     return misses
 
 
+def distances(run: Run, reference: Run, length: int) -> dict[object, float]:
+    """Every relative error that a verdict rests on. Beyond 1, one is as wrong as another."""
+    found: dict[object, float] = {"curve": curve_gap(run, reference, length)}
+    for samples in (_gradients, _model_outputs):
+        found |= {
+            (samples, key): miss.error for key, miss in _misses(samples(run), samples(reference)).items()
+        }
+    return {key: min(error, 1.0) for key, error in found.items()}
+
+
 class Judge:
     def __init__(self, reference: Run, nudge: Callable[[int], Run], usable: int, curve_length: int) -> None:
         """`nudge(seed)` reruns the reference with the last bit of each weight changed."""

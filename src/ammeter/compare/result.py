@@ -56,6 +56,8 @@ class Comparison:
     summary: str
     format: str | None = None  # the coarsest that either run computed in
     passes: int = 0
+    baseline: str | None = None  # the side whose last bits were changed; the other is judged and cured
+    less_exact: str | None = None  # of two GPUs, the one that is clearly further from float32
     loss_gap: float | None = None
     last_bit_gap: float | None = None
     cure: str | None = None  # the best that a rerun confirmed: "keep_fp32", "loss_scale", "bf16" or "no_tf32"

@@ -97,6 +97,7 @@ class Run:
     weights: dict[int, Weights] = field(default_factory=dict)
     formats: set[str] = field(default_factory=set)  # the 16-bit ones that it computed in
     failure: str | None = None  # why it ended before its time
+    timed_out: bool = False
     ends_non_finite: bool = False  # a model gave NaN or infinity after the last backward
     notes: list[str] = field(default_factory=list)
 

@@ -73,6 +73,7 @@ def _run_child(job: Job, trial: Trial) -> Run:
     if ending.kind == "unsupported" or (outcome.timed_out and trial.sampled):  # no effect of precision
         raise Incomparable(f"A run could not be completed. {ending.message}")
     if outcome.timed_out:
+        run.timed_out = True
         run.failure = f"{ending.message} Try --batch-cap or --seconds."
     elif outcome.lacked_torchrun:
         run.failure = torchrun_advice("compare")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ammeter.compare.result import Curves, Direction, ModuleReport
-from ammeter.compare.runs import Damage, ModuleRecord, Run, Values
+from ammeter.compare.runs import Damage, ModuleRecord, Pass, Run, Values
 from ammeter.compare.values import cosine, damage
 from ammeter.hardware.formats import FP16
 
@@ -53,10 +53,12 @@ def common_range(ranges: Iterable[tuple[float, float] | None]) -> tuple[float, f
     return (max(low for low, _ in known), min(high for _, high in known)) if known else None
 
 
-def loss_curves(length: int, reference: Run, subject: Run, nudged: Run, cured: Run | None) -> list[Curves]:
+def loss_curves(
+    passes: list[Pass], reference: Run, subject: Run, nudged: Run, cured: Run | None
+) -> list[Curves]:
     curves = []
-    for site in dict.fromkeys(each.site for each in reference.passes[:length]):
-        indices = [index for index, each in enumerate(reference.passes[:length]) if each.site == site]
+    for site in dict.fromkeys(each.site for each in passes):
+        indices = [index for index, each in enumerate(passes) if each.site == site]
         losses = (
             [run.passes[index].loss for index in indices if index < len(run.passes)]
             for run in (reference, subject, nudged, cured or Run())
@@ -73,12 +75,13 @@ def _direction(
     own: Damage | None, theirs: Damage | None, pairs: list[tuple[Values, Values]], exponents: Counter[int]
 ) -> Direction:
     totals = [found for pair in pairs if (found := damage(*pair))]
+    worst = own.worst(theirs) if own else theirs
     return Direction(
         own_error=own.error if own else None,
         reference_own_error=theirs.error if theirs else None,
         total_error=max((total.error for total in totals), default=None),
-        overflow=own.overflow if own else None,  # counted where they arise, since both spread
-        flushed=own.flushed if own else None,
+        overflow=worst.overflow if worst else None,  # counted where they arise, since both spread
+        flushed=worst.flushed if worst else None,
         exponents=dict(sorted(exponents.items())),
     )
 

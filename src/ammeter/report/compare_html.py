@@ -58,10 +58,11 @@ def _loss_chart(comparison: Comparison, curves: Curves) -> Markup:
     lines = [
         series(comparison.against, curves.reference),
         series(comparison.gpu, curves.subject),
-        series(f"{comparison.against}, last bit changed", curves.nudged, dashed=True),
+        series(f"{comparison.baseline}, last bit changed", curves.nudged, dashed=True),
     ]
     if curves.cured:
-        lines.append(series(f"{comparison.gpu}, cured", curves.cured, dashed=True))
+        judged = comparison.against if comparison.baseline == comparison.gpu else comparison.gpu
+        lines.append(series(f"{judged}, cured", curves.cured, dashed=True))
     return xy_chart(lines, x_label="backward pass", y_label="loss")
 
 
