@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from ammeter.hardware.gpus import GPUS
 from ammeter.profile.products import matmul
 from ammeter.profile.roofline import floor_us
+from ammeter.profile.script.tiles import usable_share
 from ammeter.profile.signatures import Argument, product_of
 from ammeter.profile.trace.intervals import Intervals, shared_time
 
@@ -102,3 +103,18 @@ def test_the_roofline_is_the_slower_of_arithmetic_and_memory():
     assert floor_us(square, "fp16", GPUS["v100"]) == pytest.approx(2 * 4096**3 / 125e6)
     assert floor_us(square, "bf16", GPUS["v100"]) == pytest.approx(2 * 4096**3 / 15.7e6)
     assert floor_us(thin, "fp16", GPUS["v100"]) == pytest.approx(2 * (4096**2 + 16 * 4096) / 897e3)
+
+
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns", "least", "most"),
+    [
+        (8192, 8192, 8192, 0.95, 1),
+        (128 * 108, 512, 128, 1, 1),  # one tile for each multiprocessor
+        (128 * 109, 512, 128, 0.5, 0.7),  # a second wave for one more
+        (128, 512, 128, 0.01, 0.05),
+        (128, 2**20, 128, 1, 1),  # split along the inner size
+        (1, 4096, 4096, 1, 1),
+    ],
+)
+def test_a_product_uses_only_the_multiprocessors_that_its_tiles_fill(rows, inner, columns, least, most):
+    assert least <= usable_share(matmul((rows, inner), (inner, columns)), GPUS["a100"]) <= most

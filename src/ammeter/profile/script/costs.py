@@ -9,6 +9,7 @@ from ammeter.hardware.gpus import Gpu
 from ammeter.profile.products import BYTES, FEW_CHANNELS, Product
 from ammeter.profile.roofline import arithmetic_us, memory_us
 from ammeter.profile.script.record import Call
+from ammeter.profile.script.tiles import usable_share
 from ammeter.profile.workload import Kernel, Kind
 
 # Assumptions, fitted to no trace.
@@ -65,13 +66,14 @@ def product_kernels(op: str, product: Product, precision: str, gpu: Gpu) -> Iter
     if on_tensor_cores and product.few_channels:
         flops *= FEW_CHANNELS / product.channels
     computing = arithmetic_us(flops, precision if on_tensor_cores else "fp32", gpu) / ARITHMETIC_EFFICIENCY
-    time = max(computing, _moving(traffic, gpu))
-    if not on_tensor_cores:
-        yield _kernel(op, Kind.PLAIN_MATRIX, 1, time, precision)
-        return
-    misaligned = bool(product.misaligned(precision))
-    yield _kernel(op, Kind.TENSOR_CORE, 1, time * MISALIGNED_SLOWDOWN**misaligned, precision, misaligned)
-    if product.channels_last is False and not product.pointwise:
+    time = max(computing / usable_share(product, gpu), _moving(traffic, gpu))
+    misaligned = on_tensor_cores and bool(product.misaligned(precision))
+    # Nothing is multiplied while the first tiles load and the last are stored.
+    time = SHORTEST_KERNEL_US + time * MISALIGNED_SLOWDOWN**misaligned
+    yield _kernel(
+        op, Kind.TENSOR_CORE if on_tensor_cores else Kind.PLAIN_MATRIX, 1, time, precision, misaligned
+    )
+    if on_tensor_cores and product.channels_last is False and not product.pointwise:
         yield _kernel("layout conversion", Kind.LAYOUT, 3, _moving(2 * traffic, gpu), precision)
 
 
