@@ -101,7 +101,7 @@ def test_a_file_that_every_rank_names_is_a_race_whichever_library_writes_it(tmp_
     source = """
         import json, pathlib, numpy as np, safetensors.torch, joblib
         def save(epoch):
-            np.savez("arrays", a=np.ones(2))  # shared
+            np.savez("arrays", a=torch.nn.Linear(1, 2)(torch.ones(1)).detach().numpy())  # shared
             pathlib.Path("state.json").write_text(json.dumps(epoch))  # shared
             joblib.dump([epoch], "scaler.pkl")  # shared
             safetensors.torch.save_file({}, "weights.safetensors")  # shared

@@ -3,13 +3,14 @@
 import copy
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
 
 import torch
 
-from ammeter.base.sites import arguments_of
+from ammeter.base.sites import OWN_ROOT, arguments_of
 from ammeter.observe.events import CheckpointSaved, FileWritten
 from ammeter.observe.traced_numbers import is_traced, plain
 from ammeter.observe.tracer import Tracer
@@ -55,10 +56,13 @@ class SaveTracker:
 
     def _named_by_user(self, path: str) -> bool:
         """Whether the library call that the script is in was handed this path, perhaps without its suffix."""
-        frame = sys._getframe()
-        while frame.f_back is not None and not self._tracer.user.path(frame.f_back.f_code.co_filename):
-            frame = frame.f_back
-        given = (value for value in arguments_of(frame) if isinstance(value, str | PurePath))
+        arguments: list[object] = []
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if self._tracer.user.path(frame.f_code.co_filename):
+                break
+            if not frame.f_code.co_filename.startswith(OWN_ROOT):
+                arguments = arguments_of(frame)
+        given = (value for value in arguments if isinstance(value, str | PurePath))
         return any(
             os.path.realpath(name) in (path, os.path.splitext(path)[0])
             for name in given

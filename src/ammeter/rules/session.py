@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from ammeter.base.patching import Patches
 from ammeter.base.sites import Site, UserCode
-from ammeter.observe.events import BackwardStarted, Event
+from ammeter.observe.events import Event, OptimizerStep
 from ammeter.observe.observer import Observer
 from ammeter.observe.records import LoaderPass
 from ammeter.rules.catalog import RULES
@@ -41,7 +41,7 @@ class Session:
         for rule in self._rules:
             for _, method in inspect.getmembers(rule, lambda member: hasattr(member, "event")):
                 tracer.subscribe(method.event, method)
-        tracer.subscribe(BackwardStarted, self._count_epoch)
+        tracer.subscribe(OptimizerStep, self._count_epoch)
         tracer.subscribe(object, self._pass_on)
         return self
 
@@ -84,11 +84,11 @@ class Session:
             "failures": list(tracer.failures.values()),
         }
 
-    def _count_epoch(self, event: BackwardStarted) -> None:
-        source = event.backward.source
-        if source and source.trained and source not in self._training_passes:
-            self._training_passes.add(source)
-            self._epochs[source.site] += 1
+    def _count_epoch(self, event: OptimizerStep) -> None:
+        for source in (backward.source for backward in event.sources):
+            if source and source.trained and source not in self._training_passes:
+                self._training_passes.add(source)
+                self._epochs[source.site] += 1
 
     def _pass_on(self, event: object) -> None:
         if self._rank is None and dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
