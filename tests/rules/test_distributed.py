@@ -209,6 +209,15 @@ def test_faults(tmp_path, source):
             if i % 4 == 3:
                 for p in model.parameters(): dist.all_reduce(p.data); p.data /= world
     """,
+    collectives_in_callbacks="""
+        def in_two_halves(state, bucket):
+            first = dist.all_reduce(bucket.buffer().div_(world * world), async_op=True).get_future()
+            if rank == 0: first.wait()  # so its callback runs here, and the other rank's on another thread
+            else: first = torch.futures.Future(); threading.Timer(0.02, first.set_result, [0]).start()
+            return first.then(lambda _: dist.all_reduce(bucket.buffer()) or bucket.buffer())
+        import threading
+        model.register_comm_hook(None, in_two_halves); train()
+    """,
     slow_rank="train(); time.sleep(0.6 * rank); dist.barrier(); time.sleep(0.6 * (1 - rank)); train()",
     uneven_inputs_joined="""
         for epoch in range(3):

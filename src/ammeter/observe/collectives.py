@@ -1,12 +1,13 @@
 """Sees each collective, DDP's own included, and what it carries."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
 import torch.distributed as dist
 
-from ammeter.base.torch_private.observing import graph_task_id, process_group_of, schema_of
+from ammeter.base.torch_private.observing import Future, graph_task_id, process_group_of, schema_of
 from ammeter.observe.events import Collective
 from ammeter.observe.lockstep import Call, Lockstep
 from ammeter.observe.provenance import Measured, Origin, Reduced, join, origin_of, own_origin
@@ -36,11 +37,26 @@ _Cargo = Literal["gradients", "weights", "activations", "figures", "unknown", "n
 class CollectiveTracker:
     def __init__(self, tracer: Tracer, lockstep: Lockstep | None) -> None:
         self._tracer, self._lockstep = tracer, lockstep
+        self._calling_back = threading.local()
         tracer.before_collective = self._before
+        for name in ("then", "add_done_callback"):
+            tracer.wrap(Future, name, self._chain)
+
+    def _chain(self, original: Callable[..., Any], future: Any, callback: Callable[[Any], Any]) -> Any:
+        """A callback runs on this thread or on one that is not watched, so ranks cannot meet inside one."""
+
+        def apart(done: Any) -> Any:
+            outer, self._calling_back.now = getattr(self._calling_back, "now", False), True
+            try:
+                return callback(done)
+            finally:
+                self._calling_back.now = outer
+
+        return original(future, apart)
 
     def _before(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         call = self._tracer.look(self._describe, op, args, kwargs)
-        if call and self._lockstep:
+        if call and self._lockstep and not getattr(self._calling_back, "now", False):
             self._lockstep.meet(call)
 
     def _describe(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Call | None:

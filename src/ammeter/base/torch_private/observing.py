@@ -39,3 +39,6 @@ def has_own_parameters(module: torch.nn.Module) -> bool:
 
 def process_group_of(argument: Any) -> Any:
     return argument if isinstance(argument, dist.ProcessGroup) else dist.ProcessGroup.unbox(argument)
+
+
+Future: Any = torch._C.Future  # what a collective's `get_future()` returns
