@@ -74,6 +74,16 @@ for step in range(8):
 model(torch.randn(8, 4, device="cuda"))
 """
 
+HALF_WEIGHTS = """
+import torch, ammeter
+model = torch.nn.Linear(64, 16).cuda().bfloat16()
+x = torch.randn(8, 64, device="cuda").bfloat16()
+{setup}
+for _ in range(16):
+    loss = (model(x).float() - 1).square().mean()
+    {update}
+"""
+
 LOOP = """
 import os, torch
 {setup}
@@ -165,6 +175,18 @@ def test_a_script_that_stops_at_an_overflow_has_failed(compare, in_this_process)
     _, report, _ = compare(source, "--against", "fp32")
     assert (report["verdict"], report["keep_fp32"]) == ("precision", [""])
     assert "ends in pass 4 with an output that is not finite" in report["summary"]
+
+
+def test_weights_that_lag_behind_their_masters_have_lost_nothing(compare, in_this_process):
+    setup = "step = ammeter.Stepper(torch.optim.Adam(model.parameters(), 2e-5))"
+    _, report, _ = compare(HALF_WEIGHTS.format(setup=setup, update="step(loss)"), "--against", "fp32")
+    assert (report["verdict"], report["weight_travel"]) == ("not-precision", pytest.approx(1, abs=0.1))
+
+
+def test_updates_written_by_hand_want_float32_weights(compare, in_this_process):
+    update = "model.zero_grad(); loss.backward(); model.weight.data -= 5e-5 * model.weight.grad.sign()"
+    _, report, _ = compare(HALF_WEIGHTS.format(setup="", update=update), "--against", "fp32")
+    assert (report["cure"], report["keep_fp32"]) == ("keep_fp32", [""])
 
 
 def test_a_script_that_seeds_itself_from_the_system(compare, in_this_process):

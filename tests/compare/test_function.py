@@ -161,6 +161,38 @@ def test_a_model_cast_to_half():
     assert compare(net.half(), batches=half, precision="fp32").keep_fp32 == ["2"]
 
 
+def in_bfloat16(net, optimizer):
+    data = [(x.bfloat16(), y) for x, y in batches(1)] * 16
+    return compare(
+        net.bfloat16(),
+        loss=lambda model, batch: nn.functional.cross_entropy(model(batch[0]).float(), batch[1]),
+        batches=data,
+        gpu="a100",
+        precision="fp32",
+        optimizer=optimizer,
+    )
+
+
+def test_updates_that_are_rounded_away_want_master_weights():
+    result = in_bfloat16(small(), partial(torch.optim.AdamW, lr=1e-4))
+    assert (result.verdict, result.cure, result.keep_fp32) == ("precision", "master_weights", [])
+    assert "updates are rounded away" in result.summary
+    assert result.weight_travel < 0.5
+
+
+def test_updates_that_are_large_enough_are_not_lost():
+    result = in_bfloat16(small(), partial(torch.optim.AdamW, lr=3e-3))
+    assert (result.verdict, result.weight_travel) == ("not-precision", pytest.approx(1, abs=0.1))
+
+
+def test_a_gap_above_chance_and_under_the_floor_is_pointed_out():
+    result = compare(
+        small(Apply(lambda x: (x + 200) - 200)), loss=lambda net, batch: net(batch[0]).square().mean()
+    )
+    assert (result.verdict, result.cure) == ("not-precision", None)
+    assert "times chance, but under the 3%" in result.summary
+
+
 def test_checkpointing_batch_norm_and_in_place_layers():
     def checkpointed(model, batch):
         scores = torch.utils.checkpoint.checkpoint(model, batch[0], use_reentrant=False)

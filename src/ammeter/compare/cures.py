@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ammeter.compare.judging import Judge, Symptom
@@ -38,6 +38,24 @@ class Patient:
     budget: int  # of reruns for the search
 
     def find_cure(self) -> Cure:
+        cure = self._master_weights() or self._other_arithmetic()
+        if cure.run and (lost := self.judge.lost_updates(cure.run)):  # a second fault, behind the first
+            return replace(
+                cure, advice=[*cure.advice, f"Even then, {lost.sentence}. Apply it and compare again."]
+            )
+        return cure
+
+    def _master_weights(self) -> Cure | None:
+        if self.symptom.kind != "updates" or (run := self._cured(master_weights=True)) is None:
+            return None
+        advice = (
+            "Give the optimizer float32 master weights, as ammeter.Stepper does. A rerun with them matches "
+            "the reference. Or leave the model in float32 and run it under autocast."
+        )
+        code = ["step = ammeter.Stepper(optimizer)", "step(loss)  # in place of zero_grad, backward and step"]
+        return Cure("master_weights", [advice], code, run=run)
+
+    def _other_arithmetic(self) -> Cure:
         if self.run.formats:
             cure = self._another_loss_scale() or self._other_types()
             if cure:
@@ -55,7 +73,11 @@ class Patient:
 
     def _cured(self, coarseness: float = 1, **changes: Any) -> Run | None:
         run = self.rerun(**changes)
-        return None if self.judge.symptom(run, coarseness) else run
+        return None if self._symptom_of(run, coarseness) else run
+
+    def _symptom_of(self, run: Run, coarseness: float = 1) -> Symptom | None:
+        """Lost updates do not count against the cure of another fault, which they would hide."""
+        return self.judge.symptom(run, coarseness, updates=self.symptom.kind == "updates")
 
     def _another_loss_scale(self) -> Cure | None:
         if self.loss_scales is None or self.symptom.kind in ("loss", "crash"):
@@ -103,7 +125,7 @@ class Patient:
     def _search(self, modules: dict[Name, str]) -> Found | None:
         def attempt(kept: tuple[Name, ...], troubled: frozenset[int] | None) -> tuple[Run, Symptom | None]:
             run = self.rerun(keep_fp32=kept, troubled=troubled)
-            return run, self.judge.symptom(run)
+            return run, self._symptom_of(run)
 
         suspicious = max(_SUSPICIOUS_ERROR, _SUSPICIOUS_LAST_BITS * self.format.epsilon)
         return Search(attempt, modules, suspicious, self.budget).find(self.run, self.symptom)

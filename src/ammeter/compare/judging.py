@@ -4,11 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ammeter.compare.runs import Name, Run, Values
+from ammeter.compare.updates import Travel, shortest_travel
 from ammeter.compare.values import damage
 
 # A difference counts only if it is both above its floor and well above what a last-bit change causes.
@@ -19,12 +20,16 @@ _MEANINGLESS = 0.25  # a last bit moves some gradients further, such as a bias's
 _FEWEST_VALUES = 8  # fewer can agree or disagree by luck
 _RUINED = 0.7  # no margin excuses a gradient this far off
 _VANISHED = 0.1
+_LOST = 0.5  # of the distance that the weights should move
+
+SPOKEN = {"fp32": "float32", "tf32": "TF32", "fp16": "float16", "bf16": "bfloat16"}
 
 _Key = tuple[Name, int]  # a module and a pass
+_Finding = TypeVar("_Finding")
 
 
 class Symptom(NamedTuple):
-    kind: str  # crash, loss, overflow, gradient, output or curve
+    kind: str  # crash, loss, overflow, gradient, output, updates or curve
     in_pass: int
     sentence: str
 
@@ -97,7 +102,14 @@ class Judge:
     def gap(self, run: Run) -> float:
         return curve_gap(run, self.reference, self.curve_length)
 
-    def symptom(self, run: Run, coarseness: float = 1) -> Symptom | None:
+    def travel(self, run: Run) -> Travel | None:
+        return shortest_travel(run, self.reference, self.nudged)
+
+    def exceeds_chance(self, run: Run) -> bool:
+        """Whether its loss curves would count as parted if there were no floor."""
+        return self._confirmed(lambda: self.gap(run) > MARGIN * self.noise_gap)
+
+    def symptom(self, run: Run, coarseness: float = 1, updates: bool = True) -> Symptom | None:
         """The gravest thing wrong with a run. `coarseness` is its format's last bit over the nudge's."""
         index = run.first_non_finite
         if index is not None and index < self.usable:
@@ -108,14 +120,28 @@ class Judge:
             reason = " with an output that is not finite" * run.ends_non_finite
             reason = f" ({run.failure.rstrip('.')})" if run.failure else reason
             return Symptom("crash", len(run.passes), f"the run ends in pass {len(run.passes) + 1}{reason}")
-        while (symptom := self._difference(run, coarseness)) and len(self.nudged) < _NUDGES:
-            self.nudged.append(self._nudge(len(self.nudged)))
-        return symptom
+        return self._confirmed(lambda: self._difference(run, coarseness, updates))
 
-    def _difference(self, run: Run, coarseness: float) -> Symptom | None:
+    def lost_updates(self, run: Run) -> Symptom | None:
+        travel = self.travel(run)
+        if travel is None or not 1 - travel.share > max(_LOST, MARGIN * (1 - travel.chance)):
+            return None
+        sentence = (
+            f"updates are rounded away: the {SPOKEN[travel.format]} weights of {travel.model} move "
+            f"{travel.share:.0%} as far as the reference's"
+        )
+        return Symptom("updates", 0, sentence)
+
+    def _confirmed(self, find: Callable[[], _Finding]) -> _Finding:
+        while (finding := find()) and len(self.nudged) < _NUDGES:
+            self.nudged.append(self._nudge(len(self.nudged)))
+        return finding
+
+    def _difference(self, run: Run, coarseness: float, updates: bool) -> Symptom | None:
         return (
             self._wrong_values(run, coarseness, "gradient", _gradients)
             or self._wrong_values(run, coarseness, "output", _model_outputs)
+            or (self.lost_updates(run) if updates else None)
             or self._parted_curves(run, coarseness)
         )
 

@@ -49,6 +49,12 @@ class Models:
     def parameters(self) -> Iterator[nn.Parameter]:
         return chain.from_iterable(model.parameters() for model in self._models.values())
 
+    def weights(self) -> Iterator[tuple[Name, nn.Parameter]]:
+        for label, model in self._models.items():
+            yield from (
+                (Name(label, key), each) for key, each in model.named_parameters() if _has_values(each)
+            )
+
     def modules(self) -> Iterator[tuple[nn.Module, Name]]:
         return iter(self._names.values())
 

@@ -164,6 +164,8 @@ def _last_round(sites: list[str]) -> frozenset[int]:
 def _describe_changes(trial: Trial) -> str:
     if trial.keep_fp32:
         return f", keeping {len(trial.keep_fp32)} in float32"
+    if trial.master_weights:
+        return ", with float32 master weights"
     if trial.loss_scale:
         return ", with another loss scale"
     return ", in bfloat16" if trial.instead_of_16_bits else "" if trial.tf32 else ", without TF32"

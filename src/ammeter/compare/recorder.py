@@ -18,11 +18,13 @@ from ammeter.base.torch_private.replay import scale_tensor, values_of
 from ammeter.compare.backward import Backward, Backwards
 from ammeter.compare.calls import Call, copied
 from ammeter.compare.draws import draw_in_float32, fix_draws
+from ammeter.compare.masters import lend_masters
 from ammeter.compare.measuring import Measurer
 from ammeter.compare.models import Models, nudge_weights
 from ammeter.compare.overrides import forbid_tf32, replace_16_bits
 from ammeter.compare.replay import Replayer
 from ammeter.compare.runs import Name, Pass, Run, Trial
+from ammeter.compare.updates import end_tracks, start_tracks
 from ammeter.compare.values import floats_in, sample
 from ammeter.hardware.formats import FORMAT_OF_DTYPE, FORMATS, FP32
 from ammeter.train import keep_fp32
@@ -67,6 +69,8 @@ class Recorder(Patches):
             forbid_tf32(self)
         if trial.instead_of_16_bits:
             replace_16_bits(self, FORMATS[trial.instead_of_16_bits].dtype)
+        if trial.master_weights:
+            lend_masters(self)
         self.wrap(nn.Module, "__call__", self._call_module)
         self.wrap(torch.amp.GradScaler, "scale", _declare_scale)
         engine = torch.autograd.backward
@@ -100,11 +104,14 @@ class Recorder(Patches):
             nudge_weights(model, self._trial.nudge)
         if kept := [name.path for name in self._trial.keep_fp32 if name.model == label]:
             keep_fp32(model, kept)
+        start_tracks(self._run, self.models, label)
 
     def _prepare_pass(self, inputs: Any) -> None:
         self._prepared_pass = index = self._index
         if index == 0 and (tensors := floats_in(inputs)):
             self._run.start["the first input"] = sample(values_of(tensors[0]))
+        if index == min([*self._trial.saved, *self._trial.pinned], default=None):
+            end_tracks(self._run, self.models)
         if index in self._trial.saved:
             self._run.weights[index] = self.models.save()
         if index in self._trial.pinned:

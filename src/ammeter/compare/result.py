@@ -60,7 +60,9 @@ class Comparison:
     less_exact: str | None = None  # of two GPUs, the one that is clearly further from float32
     loss_gap: float | None = None
     last_bit_gap: float | None = None
-    cure: str | None = None  # the best that a rerun confirmed: "keep_fp32", "loss_scale", "bf16" or "no_tf32"
+    weight_travel: float | None = None  # how far 16-bit weights move, as a share of the reference's
+    # The best that a rerun confirmed: "keep_fp32", "loss_scale", "master_weights", "bf16" or "no_tf32".
+    cure: str | None = None
     advice: list[str] = field(default_factory=list)
     code: list[str] = field(default_factory=list)  # lines to paste
     keep_fp32: list[str] = field(default_factory=list)

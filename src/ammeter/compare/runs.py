@@ -41,6 +41,7 @@ class Trial:
     tf32: bool = True
     keep_fp32: tuple[Name, ...] = ()
     loss_scale: float | None = None
+    master_weights: bool = False
     nudge: Nudge | None = None
     # What to do in which passes.
     sampled: frozenset[int] = frozenset()  # keep samples of outputs and gradients
@@ -90,11 +91,22 @@ class ModuleRecord:
 
 
 @dataclass
+class Track:
+    """Samples of one parameter, where the loss curves begin and where they end."""
+
+    format: str | None  # if it is stored in 16 bits
+    size: int
+    start: Values
+    end: Values | None = None
+
+
+@dataclass
 class Run:
     passes: list[Pass] = field(default_factory=list)
     modules: dict[Name, ModuleRecord] = field(default_factory=dict)  # in the order in which they finish
     start: dict[str, Values] = field(default_factory=dict)  # samples of the first weights and the first input
     weights: dict[int, Weights] = field(default_factory=dict)
+    tracks: dict[Name, Track] = field(default_factory=dict)
     formats: set[str] = field(default_factory=set)  # the 16-bit ones that it computed in
     failure: str | None = None  # why it ended before its time
     timed_out: bool = False

@@ -77,6 +77,7 @@ class Study:
             less_exact=pair.gpu if pair.is_less_exact else None,
             loss_gap=judge.gap(pair.subject),
             last_bit_gap=judge.noise_gap,
+            weight_travel=travel.share if (travel := judge.travel(pair.subject)) else None,
             cure=cure.kind,
             advice=cure.advice,
             code=cure.code,

@@ -2,11 +2,9 @@
 
 import math
 
-from ammeter.compare.judging import CURVE_FLOOR, Judge, Symptom
+from ammeter.compare.judging import CURVE_FLOOR, SPOKEN, Judge, Symptom
 from ammeter.compare.pairing import Pair
 from ammeter.hardware.formats import FP32, Format
-
-_SPOKEN = {"fp32": "float32", "tf32": "TF32", "fp16": "float16", "bf16": "bfloat16"}
 
 
 def verdict(pair: Pair, judge: Judge, symptom: Symptom | None, format: Format) -> tuple[bool, str]:
@@ -19,11 +17,12 @@ def verdict(pair: Pair, judge: Judge, symptom: Symptom | None, format: Format) -
 
 def _finding(pair: Pair, judge: Judge, symptom: Symptom | None, format: Format) -> tuple[bool, str]:
     subject, against_fp32 = pair.subject, pair.baseline == FP32.name
+    exceeds_chance = not symptom and judge.exceeds_chance(subject)  # first, as it may add to the noise
     gap, noise, broken = judge.gap(subject), judge.noise_gap, judge.reference.first_non_finite
     other = "float32" if against_fp32 else f"the {pair.baseline}"
     gaps = (
         f"The loss curves differ by {_share(gap)}; changing each weight's last "
-        f"{_SPOKEN[format.name]} bit makes them differ by {_share(noise)}."
+        f"{SPOKEN[format.name]} bit makes them differ by {_share(noise)}."
     )
     if symptom:
         found = f"Precision changes the result: on the {pair.gpu}, {symptom.sentence}."
@@ -45,6 +44,13 @@ def _finding(pair: Pair, judge: Judge, symptom: Symptom | None, format: Format) 
         elif not subject.formats:
             same += " The training uses neither 16 bits nor TF32 there."
         return False, f"Precision is not the explanation. {same}"
+    if exceeds_chance:
+        times = f"{gap / noise:.0f} times chance" if noise else "more than chance"
+        return False, (
+            f"Precision has a small effect, as far as {len(subject.passes)} passes show. {gaps} "
+            f"That is {times}, but under the {CURVE_FLOOR:.0%} that counts as changing the result. "
+            "Compare more steps to see whether it grows."
+        )
     chaos = " This training magnifies any small change, so compare several seeds." * (noise > CURVE_FLOOR)
     return (
         False,
