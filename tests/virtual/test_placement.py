@@ -1,6 +1,7 @@
 """Where tensors are, and how they move."""
 
 import copy
+import gc
 import io
 import pickle
 import threading
@@ -260,3 +261,10 @@ def test_a_checkpoint_is_tagged_as_a_real_gpu_tags_it(cuda):
     tags = []
     saved_and_loaded([gpu(1), torch.ones(1)], map_location=lambda storage, tag: tags.append(tag) or storage)
     assert tags == ["cuda:0", "cpu"]
+
+
+def test_a_saved_tensor_stays_on_its_gpu_through_a_garbage_collection(cuda):
+    tensor = torch.ones(3).cuda()
+    torch.save(tensor, io.BytesIO())
+    gc.collect()
+    assert tensor.is_cuda

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 
 from ammeter.base.torch_private.observing import local_shard
+from ammeter.base.torch_private.storages import attach
 from ammeter.observe.records import Forward, Mark, NonFiniteSource
 
 M = TypeVar("M", bound=Mark)
@@ -141,7 +142,7 @@ def origin_of(value: object) -> Origin:
 def set_origin(tensor: torch.Tensor, origin: Origin) -> None:
     storage = storage_of(tensor)
     if storage is not None:
-        storage._ammeter_origin = origin
+        attach(storage, "_ammeter_origin", origin)
 
 
 def own_origin(tensor: torch.Tensor) -> Origin:

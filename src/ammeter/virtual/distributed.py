@@ -1,8 +1,10 @@
 """Process groups and DDP: NCCL's place is taken by gloo, and the script is still told "nccl"."""
 
+import atexit
 import inspect
 import os
 import socket
+import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlparse
@@ -23,6 +25,13 @@ _ON_TENSORS = ("all_reduce", "all_gather", "all_gather_into_tensor", "broadcast"
 # freeing one waits for gloo's threads with the GIL held, while a thread may need the GIL to drop its last
 # piece of work.
 _groups: dict[Any, str] = {}
+
+
+@atexit.register
+def _let_gloo_finish() -> None:
+    """A thread of gloo's that asks for the GIL once Python is shutting down aborts the process."""
+    if _groups:
+        time.sleep(0.1)
 
 
 def install(patches: Patches, machine: Machine) -> None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ammeter.base.torch_private.interception import no_function_modes, payload
+from ammeter.base.torch_private.storages import attach
 
 HOST = -1
 UNSURE = -2
@@ -61,7 +62,7 @@ def storage_place(storage: object) -> int:
 
 def mark_storage(storage: torch.UntypedStorage, place: int) -> None:
     if storage_place(storage) != place:
-        setattr(storage, _MARK, _Mark(place, storage.nbytes()))
+        attach(storage, _MARK, _Mark(place, storage.nbytes()))
 
 
 def _storage(tensor: torch.Tensor | None) -> torch.UntypedStorage | None:
