@@ -30,7 +30,7 @@ def gathered(values):
     return [value for row in zip(*parts) for value in row]
 class OwnSampler:
     def __init__(self, draw): self.draw = draw
-    def __len__(self): return 32 // world
+    def __len__(self): return len(self.draw())
     def __iter__(self): return iter(self.draw())
 def shuffled(seed): return np.random.default_rng(seed).permutation(32)
 """
@@ -88,6 +88,25 @@ def shuffled(seed): return np.random.default_rng(seed).permutation(32)
         sampler = OwnSampler(lambda: shuffled(rank)[:16].tolist())
         loader = DataLoader(data, 4, sampler=sampler, num_workers=1, prefetch_factor=8, multiprocessing_context="fork")  # <- shards-overlap
         train()
+    """,
+    own_batches_seeded_by_rank="""
+        sampler = OwnSampler(lambda: shuffled(rank).reshape(8, 4)[rank::world].tolist())
+        loader = DataLoader(data, batch_sampler=sampler)  # <- shards-overlap
+        train()
+    """,
+    own_sampler_pads_to_whole_batches="""
+        train(); block = OwnSampler(lambda: [i % 19 for i in range(12 * rank, 12 * rank + 12)])
+        with torch.no_grad():
+            pairs = DataLoader(held_out, 4, sampler=block)  # <- padded-evaluation
+            right = torch.cat([net(x.cuda()).argmax(1) == y.cuda() for x, y in pairs])
+        print(reduced(right.sum().item(), len(right)))
+    """,
+    perplexity="""
+        train()
+        with torch.no_grad():
+            for x, y in map(cuda, DataLoader(held_out, 10, sampler=mine)):
+                loss = F.cross_entropy(net(x), y)  # <- rank-local-metric
+        print(f"{math.exp(loss.item()):.3f}")
     """,
     objects_with_padding="""
         right = hits(DistributedSampler(held_out, shuffle=False)).tolist()  # <- padded-evaluation
@@ -192,6 +211,13 @@ def test_faults(tmp_path, source):
     repeated_augmentation="""
         order = shuffled(0); order[1:16:2] = order[0:16:2]
         loader = DataLoader(data, 4, sampler=OwnSampler(lambda: order[rank::world])); train()
+    """,
+    own_sampler_with_uneven_shares="""
+        train(); right = hits(OwnSampler(lambda: list(mine)))
+        print(reduced(right.sum().item(), len(right)))
+    """,
+    own_batches_with_one_seed="""
+        loader = DataLoader(data, batch_sampler=OwnSampler(lambda: shuffled(0).reshape(8, 4)[rank::world].tolist())); train()
     """,
     padding_masked="""
         train(); right = hits(DistributedSampler(held_out, shuffle=False))

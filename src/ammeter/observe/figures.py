@@ -6,6 +6,7 @@ A traced number says so itself when it is formatted or compared. `"%.3f" % x`, `
 
 import builtins
 import logging
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,6 +23,11 @@ from ammeter.observe.traced_numbers import Computed, Shown, is_traced
 from ammeter.observe.tracer import Tracer
 
 _LONGEST_SERIES = 256
+
+
+def _through_math(value: float) -> list[float]:
+    """A perplexity and a root mean square: `math` returns plain floats."""
+    return [math.sqrt(value), *([math.exp(value)] if value < 50 else [])] if value > 0 else []
 
 
 class FigureTracker:
@@ -96,6 +102,11 @@ class FigureTracker:
             known = next((pair for pair in reversed(self._recent) if prints_as(pair[0], printed)), None)
             if known:
                 self._report(*known)
+        for printed in decimals_in(text[:4096], 4):
+            for value, origin in reversed(self._recent):
+                if shown := next((v for v in _through_math(value) if prints_as(v, printed)), None):
+                    self._report(shown, origin)
+                    break
         precise = decimals_in(text[:4096], 3)
         self._tracer.emit(NumbersPrinted(self._tracer.site(), tuple(precise)))
         for (evaluation, site, _), series in self._series.items():

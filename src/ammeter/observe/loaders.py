@@ -1,6 +1,5 @@
 """Sees each pass over a DataLoader, and which part of its dataset this rank is given."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
@@ -31,6 +30,8 @@ class LoaderTracker:
         self._passes: WeakKeyDictionary[Any, LoaderPass] = WeakKeyDictionary()  # by iterator
         self._latest: WeakKeyDictionary[Any, LoaderPass] = WeakKeyDictionary()  # by loader
         self._trained_on: WeakSet[Any] = WeakSet()
+        # A script's own batch sampler: whether it gives a share is known when its pass ends.
+        self._uncounted: WeakKeyDictionary[LoaderPass, Shard] = WeakKeyDictionary()
         self._early_draws: list[Any] | None = None  # workers are given batches before the pass has its record
         tracer.wrap(data.DataLoader, "__init__", self._construct)
         tracer.wrap(data.DistributedSampler, "__init__", self._construct)
@@ -58,7 +59,7 @@ class LoaderTracker:
         if source is None:
             return iterator
         for indices in early:
-            _note_drawn(source.shard, indices)
+            self._note_drawn(source, indices)
         if not isinstance(iterator, loader_iterator_class()):
             return self._follow(iterator, source)
         self._passes[iterator] = source
@@ -75,6 +76,16 @@ class LoaderTracker:
         source = LoaderPass(site, length, full_length(loader), in_order)
         if world_size() > 1:
             source.shard = self._shard(loader, site)
+            total = _length_of(loader.dataset)
+            if (
+                total
+                and source.shard is None
+                and _draws_its_own_batches(loader)
+                and source.full_length is None
+            ):
+                self._uncounted[source] = Shard(
+                    site, 0, total, world_size(), 0, False, 0, [], id(loader.dataset), False, is_drawn=True
+                )
         if previous := self._latest.get(loader):
             previous.ended = True
             if previous.trained:
@@ -101,8 +112,19 @@ class LoaderTracker:
         if self._early_draws is not None:
             self._early_draws.append(indices)
         elif source := self._passes.get(iterator):
-            _note_drawn(source.shard, indices)
+            self._note_drawn(source, indices)
         return indices
+
+    def _note_drawn(self, source: LoaderPass, batch: object) -> None:
+        shard = source.shard or self._uncounted.get(source)
+        if shard is None or not shard.is_drawn:
+            return
+        drawn = [int(i) for i in (batch if isinstance(batch, list) else [batch]) if isinstance(i, Integral)]
+        shard.order = shard.order or hash(tuple(drawn))
+        if len(shard.indices) < _COMPARED_INDICES:
+            shard.indices += drawn
+        if source.shard is None:
+            shard.samples += len(drawn)
 
     def _follow(self, iterator: Iterator[Any], source: LoaderPass) -> Iterator[Any]:
         for batch in iterator:
@@ -114,6 +136,10 @@ class LoaderTracker:
     def _end(self, source: LoaderPass) -> None:
         if not source.ended:
             source.ended = True
+            shard = self._uncounted.pop(source, None)
+            batch = shard.samples // max(source.batches, 1) + 1 if shard else 0
+            if shard and _is_a_share(shard.samples, shard.dataset_samples, shard.ranks, batch):
+                source.shard = shard
             self._tracer.emit(PassEnded(self._tracer.site(), source))
 
     def _note_training(self, event: BackwardStarted) -> None:
@@ -145,8 +171,11 @@ class LoaderTracker:
                 indices = [int(index) for index in chosen if not isinstance(index, list | tuple)]
             elif isinstance(dataset, data.Subset) and _length_of(sampler) == total:
                 indices, total = range(total), _length_of(dataset.dataset) or total
-            elif _is_a_share(samples := _length_of(sampler) or 0, total, ranks):
-                return Shard(site, samples, total, ranks, 0, False, 0, [], id(dataset), False, is_drawn=True)
+            elif _is_a_share(samples := _length_of(sampler) or 0, total, ranks, loader.batch_size or 1):
+                surplus = samples * ranks - total  # if every rank has as many
+                return Shard(
+                    site, samples, total, ranks, surplus, False, 0, [], id(dataset), False, is_drawn=True
+                )
             else:
                 return None
             if not _is_a_share(len(indices), total, ranks):
@@ -170,15 +199,13 @@ class LoaderTracker:
         )
 
 
-def _is_a_share(samples: int, total: int, ranks: int) -> bool:
-    return total // ranks <= samples <= math.ceil(total / ranks)
+def _is_a_share(samples: int, total: int, ranks: int, batch: int = 1) -> bool:
+    """A sampler may round a rank's share to whole batches."""
+    return 0 < samples < total and abs(samples - total / ranks) < batch
 
 
-def _note_drawn(shard: Shard | None, batch: object) -> None:
-    if shard and shard.is_drawn and len(shard.indices) < _COMPARED_INDICES:
-        drawn = [int(i) for i in (batch if isinstance(batch, list) else [batch]) if isinstance(i, Integral)]
-        shard.order = shard.order or hash(tuple(drawn))
-        shard.indices += drawn
+def _draws_its_own_batches(loader: Any) -> bool:
+    return loader.batch_sampler is not None and not hasattr(loader.batch_sampler, "sampler")
 
 
 def _sampler_of(loader: Any) -> Any:

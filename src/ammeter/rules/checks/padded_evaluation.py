@@ -29,8 +29,7 @@ class _Sharded:
 
 
 class PaddedEvaluation(Rule):
-    """A `DistributedSampler` repeats or drops samples to even out the ranks, and a figure counts exactly
-    what it gave.
+    """A sampler repeats or drops samples to even out the ranks, and a figure counts exactly what it gave.
 
     It stays quiet when the script masks or cuts off the repeats, or evaluates the dropped samples
     afterwards. A shortened loader may hide such handling, so there the finding is a note.
@@ -110,7 +109,9 @@ class PaddedEvaluation(Rule):
                 "site": site,
                 "reported": sharded.reported,
                 "handled": sharded.handled
-                or (not sharded.is_shortened and sharded.evaluation.samples != sharded.shard.samples),
+                or (not sharded.is_shortened and sharded.evaluation.samples != sharded.shard.samples)
+                or _pads_with_placeholders(sharded.shard),
+                "own_order": sharded.shard.order if sharded.shard.is_drawn else None,
                 "counts": [sharded.matches, sharded.compared],
                 "printed": sharded.printed,
                 "shortened": sharded.is_shortened,
@@ -126,6 +127,8 @@ class PaddedEvaluation(Rule):
         handled = {site_from(entry["site"]) for entry in entries if entry["handled"]}
         for entry in entries:
             reported = entry["reported"] or _prints_padded_accuracy(entry, entries)
+            if entry["own_order"] is not None and not _ranks_hold_equal_shares(entry, entries, len(shares)):
+                continue
             if reported and site_from(entry["site"]) not in handled:
                 surplus, samples = entry["surplus"], entry["samples"]
                 yield cls.claim(
@@ -136,6 +139,16 @@ class PaddedEvaluation(Rule):
                     severity="note" if entry["shortened"] else None,
                     ranks=shares,
                 )
+
+
+def _pads_with_placeholders(shard: Shard) -> bool:
+    return shard.is_drawn and not all(0 <= index < shard.dataset_samples for index in shard.indices)
+
+
+def _ranks_hold_equal_shares(entry: dict[str, Any], entries: list[dict[str, Any]], ranks: int) -> bool:
+    """The surplus of a script's own sampler is reckoned on that assumption."""
+    alike = [e for e in entries if (e["site"], e["surplus"]) == (entry["site"], entry["surplus"])]
+    return len({other["own_order"] for other in alike}) == ranks
 
 
 def _prints_padded_accuracy(entry: dict[str, Any], entries: list[dict[str, Any]]) -> bool:

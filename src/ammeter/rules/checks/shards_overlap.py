@@ -3,8 +3,8 @@ from dataclasses import asdict
 from itertools import combinations
 from typing import Any
 
-from ammeter.observe.events import BackwardStarted
-from ammeter.observe.records import Shard
+from ammeter.observe.events import BackwardStarted, PassEnded
+from ammeter.observe.records import LoaderPass, Shard
 from ammeter.rules.rule import Claim, Rule, on, site_from
 
 
@@ -34,7 +34,13 @@ class ShardsOverlap(Rule):
 
     @on(BackwardStarted)
     def backward(self, event: BackwardStarted) -> None:
-        source = event.backward.source
+        self._note(event.backward.source)
+
+    @on(PassEnded)
+    def ended(self, event: PassEnded) -> None:
+        self._note(event.source)
+
+    def _note(self, source: LoaderPass | None) -> None:
         if self._shard is None and source and source.trained and source.shard and source.shard.indices:
             self.exercised, self._shard = True, source.shard
 
@@ -51,7 +57,7 @@ class ShardsOverlap(Rule):
                 continue
             indices = set(ours["indices"])
             common = len(indices & set(theirs["indices"]))
-            padding = ours["samples"] * ours["ranks"] - ours["dataset_samples"]
+            padding = max(ours["samples"], theirs["samples"]) * ours["ranks"] - ours["dataset_samples"]
             # Identical shards belong to a split model, or to same-data-on-ranks.
             if max(ours["surplus"], padding, 0) < common < min(len(indices), len(theirs["indices"])):
                 yield cls.claim(
