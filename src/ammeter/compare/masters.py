@@ -22,9 +22,10 @@ def lend_masters(patches: Patches) -> None:
         def lend(weight: torch.Tensor) -> torch.Tensor:
             if weight.dtype not in HALF_TYPES:
                 return weight
-            master = masters.setdefault(weight, weight.detach().float())
+            wide = weight.detach().float()
+            master = masters.setdefault(weight, wide)
             # The script may have written to the weight since.
-            master.data = torch.where(master.to(weight.dtype) == weight, master, weight.detach().float())
+            master.data = torch.where(master.to(weight.dtype) == weight, master, wide)
             master.grad = None if weight.grad is None else weight.grad.float()
             lent[-1][master] = weight
             return master

@@ -1,6 +1,5 @@
 """Sees each collective, DDP's own included, and what it carries."""
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -37,7 +36,6 @@ _Cargo = Literal["gradients", "weights", "activations", "figures", "unknown", "n
 class CollectiveTracker:
     def __init__(self, tracer: Tracer, lockstep: Lockstep | None) -> None:
         self._tracer, self._lockstep = tracer, lockstep
-        self._calling_back = threading.local()
         tracer.before_collective = self._before
         for name in ("then", "add_done_callback"):
             tracer.wrap(Future, name, self._chain)
@@ -46,17 +44,18 @@ class CollectiveTracker:
         """A callback runs on this thread or on one that is not watched, so ranks cannot meet inside one."""
 
         def apart(done: Any) -> Any:
-            outer, self._calling_back.now = getattr(self._calling_back, "now", False), True
+            thread = self._tracer.thread
+            outer, thread.calling_back = thread.calling_back, True
             try:
                 return callback(done)
             finally:
-                self._calling_back.now = outer
+                thread.calling_back = outer
 
         return original(future, apart)
 
     def _before(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         call = self._tracer.look(self._describe, op, args, kwargs)
-        if call and self._lockstep and not getattr(self._calling_back, "now", False):
+        if call and self._lockstep and not self._tracer.thread.calling_back:
             self._lockstep.meet(call)
 
     def _describe(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Call | None:

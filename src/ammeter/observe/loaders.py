@@ -83,9 +83,7 @@ class LoaderTracker:
                 and _draws_its_own_batches(loader)
                 and source.full_length is None
             ):
-                self._uncounted[source] = Shard(
-                    site, 0, total, world_size(), 0, False, 0, [], id(loader.dataset), False, is_drawn=True
-                )
+                self._uncounted[source] = _drawn_shard(site, loader.dataset, total, world_size(), samples=0)
         if previous := self._latest.get(loader):
             previous.ended = True
             if previous.trained:
@@ -160,9 +158,7 @@ class LoaderTracker:
             site, ranks = self._sites.get(sampler, site), sampler.num_replicas
             # A subclass may draw from a shared generator, which iterating it here would disturb.
             if type(sampler).__iter__ is not data.DistributedSampler.__iter__:
-                return Shard(
-                    site, len(sampler), total, ranks, 0, False, 0, [], id(dataset), True, is_drawn=True
-                )
+                return _drawn_shard(site, dataset, total, ranks, samples=len(sampler), is_certain=True)
             indices = list(sampler)
             surplus, shuffled = sampler.total_size - total, sampler.shuffle
         else:
@@ -173,9 +169,7 @@ class LoaderTracker:
                 indices, total = range(total), _length_of(dataset.dataset) or total
             elif _is_a_share(samples := _length_of(sampler) or 0, total, ranks, loader.batch_size or 1):
                 surplus = samples * ranks - total  # if every rank has as many
-                return Shard(
-                    site, samples, total, ranks, surplus, False, 0, [], id(dataset), False, is_drawn=True
-                )
+                return _drawn_shard(site, dataset, total, ranks, samples=samples, surplus=surplus)
             else:
                 return None
             if not _is_a_share(len(indices), total, ranks):
@@ -197,6 +191,31 @@ class LoaderTracker:
             identity,
             is_certain,
         )
+
+
+def _drawn_shard(
+    site: Site | None,
+    dataset: object,
+    total: int,
+    ranks: int,
+    *,
+    samples: int,
+    surplus: int = 0,
+    is_certain: bool = False,
+) -> Shard:
+    return Shard(
+        site=site,
+        samples=samples,
+        dataset_samples=total,
+        ranks=ranks,
+        surplus=surplus,
+        shuffled=False,
+        order=0,
+        indices=[],
+        dataset=id(dataset),
+        is_certain=is_certain,
+        is_drawn=True,
+    )
 
 
 def _is_a_share(samples: int, total: int, ranks: int, batch: int = 1) -> bool:

@@ -66,6 +66,7 @@ class ThreadState(threading.local):
     def __init__(self) -> None:
         self.forward: Forward | None = None
         self.paused = False  # inside an optimizer's update
+        self.calling_back = False  # inside a future's callback
         self.function = ""  # the watched torch function that is running
         self.numbers: dict[float, Origin] = {}  # its traced arguments, which reach ops as plain numbers
 

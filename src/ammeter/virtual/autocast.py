@@ -44,7 +44,7 @@ def install(patches: Patches) -> None:
     casters = {name: casters[name] for name in _cast_by_this_torch() if name in casters}
     casters |= dict.fromkeys(policy.RECURRENT, _recurrent)
     kernels = {name: _kernel(operator_named(name), caster) for name, caster in casters.items()}
-    interception.replace_cuda_autocast_kernels(patches, kernels)
+    interception.replace_kernels(patches, "AutocastCUDA", kernels)
     patches.wrap(torch, "clear_autocast_cache", _clear_cache)
     patches.callback(lambda: _cache.casts.clear())
 

@@ -113,13 +113,13 @@ def cuda_autocast_operators() -> list[str]:
     return [n[6:] for n in names if torch._C._dispatch_has_kernel_for_dispatch_key(n, "AutocastCUDA")]
 
 
-def replace_cuda_autocast_kernels(patches: Patches, kernels: Mapping[str, Callable[..., Any]]) -> None:
+def replace_kernels(patches: Patches, dispatch_key: str, kernels: Mapping[str, Callable[..., Any]]) -> None:
     library = torch.library.Library("aten", "IMPL")
     patches.callback(library._destroy)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns of each kernel that is overridden
         for name, kernel in kernels.items():
-            library.impl(name, kernel, "AutocastCUDA", allow_override=True)
+            library.impl(name, kernel, dispatch_key, allow_override=True)
 
 
 def operator_named(name: str) -> Any:

@@ -1,6 +1,5 @@
 """Keeps TorchScript working. TensorBoard's `add_graph` and the older ONNX export use its tracer too."""
 
-import warnings
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 
 from ammeter.base.patching import Patches
+from ammeter.base.torch_private.interception import replace_kernels
 
 TRACING_ENTRIES = (
     (torch.jit._trace, "_trace_impl"),
@@ -61,8 +61,4 @@ def _keep_convolutions_traceable(patches: Patches) -> None:
         inner: Callable[..., Any] = torch._convolution
         return inner(*args, *flags)
 
-    library = torch.library.Library("aten", "IMPL")
-    patches.callback(library._destroy)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # torch warns of each kernel that is overridden
-        library.impl("convolution", convolve, "Tracer", allow_override=True)
+    replace_kernels(patches, "Tracer", {"convolution": convolve})

@@ -62,9 +62,7 @@ class Pace:
         self._epoch: weakref.ref[Any] | None = None  # the iterator whose pass is the present epoch
         self._stepping: object = None
         self._began: float | None = None
-        self._counts_steps = (
-            False  # the script draws its loader round and round, and has no epochs of its own
-        )
+        self._counts_steps = False  # the script draws its loader round and round, with no epochs
         self._has_evaluated = False
         self._user = user
         self._backwards = 0
