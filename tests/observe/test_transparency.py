@@ -121,7 +121,8 @@ def test_memory_stays_flat_over_ten_times_the_steps():
             short, long = memory_after(20), memory_after(180)
         finally:
             tracemalloc.stop()
-    assert long - short < 54_000  # 150 bytes for each further step, most of it in tables that are bounded
+    # Under 100 bytes for each further step, or 150 on an older torch. Most is in tables that are bounded.
+    assert long - short < (30_000 if torch.__version__ >= "2.13" else 54_000)
 
 
 def evaluation_output():

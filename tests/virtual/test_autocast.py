@@ -76,8 +76,8 @@ def test_every_operator_gives_the_types_that_cuda_gives(low, reference):
                 expected[name, dtypes] = expected["convolution", dtypes]
             if name == "grid_sampler" and not torch.version.cuda:  # faking it takes a CUDA build
                 del expected[name, dtypes]
-        # Older CUDA builds ask the driver even for some fake tensors.
-        expected = {key: types for key, types in expected.items() if "CUDA driver version" not in types}
+        if torch.__version__ < "2.13":  # its CUDA builds ask the driver even for some fake tensors
+            expected = {key: types for key, types in expected.items() if "CUDA driver version" not in types}
     else:
         expected = result_types(low)
     with virtual_gpu(find_gpu("a100")):
