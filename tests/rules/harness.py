@@ -20,6 +20,7 @@ from ammeter.loop.training_loop import Loop
 from ammeter.rules.merging import merge
 from ammeter.rules.session import Session
 from ammeter.virtual.device import virtual_gpu
+from tests.rules import real_gpu
 
 PRELUDE = """
 import copy, math, statistics
@@ -103,7 +104,8 @@ def observe(path, gpu="a100", count=1):
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
-        stack.enter_context(virtual_gpu(find_gpu(gpu), count=count))
+        is_real = real_gpu.IS_WANTED and gpu == "a100" and (count == 1 or "RANK" in os.environ)
+        stack.enter_context(real_gpu.real_gpu() if is_real else virtual_gpu(find_gpu(gpu), count=count))
         session = stack.enter_context(Session(Loop(UserCode())))
         try:
             sys.argv = [str(path)]

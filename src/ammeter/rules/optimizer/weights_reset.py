@@ -107,7 +107,8 @@ class WeightsReset(Rule):
             and now.shape == load.before.shape == load.loaded.shape
         ):
             self.exercised = True
-            if (now - load.before).norm() < 0.2 * (now - load.loaded).norm():
+            before, loaded = load.before.to(now.device), load.loaded.to(now.device)  # it may have moved since
+            if (now - before).norm() < 0.2 * (now - loaded).norm():
                 self.report(
                     load.site,
                     "The first update after this load put the weights back to what they were before it.",
@@ -185,7 +186,9 @@ class WeightsReset(Rule):
             return
         self.exercised = True
         heads = [head_of(weight) for weight in parameters_of(event.instance) if id(weight) == swap.key]
-        self._unrestored += any(head is not None and not torch.equal(head, swap.backup) for head in heads)
+        self._unrestored += any(
+            head is not None and not torch.equal(head, swap.backup.to(head.device)) for head in heads
+        )
         if self._unrestored > 1:
             self.report(
                 swap.written_at,

@@ -95,8 +95,9 @@ class Arithmetic:
                 return op(*args, **kwargs)
             is_of_one_type &= factor.dtype is dtype
         if dtype is torch.float32 and is_of_one_type:
+            in_tf32 = self._uses_tf32(product)  # before the flag is lowered, as it is for real CUDA tensors
             with in_true_float32(product.flag, real_device(first).type == "cuda"):
-                return self._in_float32(op, product, args, kwargs)
+                return self._in_tf32(op, product, args, kwargs) if in_tf32 else op(*args, **kwargs)
         # With mixed types, torch's own kernel raises the right error.
         if dtype in _16_BITS and is_of_one_type and _may_be_widened(op, args, dtype):
             with in_true_float32(product.flag, real_device(first).type == "cuda"):
@@ -106,11 +107,11 @@ class Arithmetic:
             return op(*args, **kwargs) if result is None else result
         return op(*args, **kwargs)
 
-    def _in_float32(self, op: Operator, product: Product, args: Any, kwargs: dict[str, Any]) -> Any:
-        if not (self._has_tf32 and asks_for_tf32(product.flag)):
-            return op(*args, **kwargs)
-        if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
-            return op(*args, **kwargs)
+    def _uses_tf32(self, product: Product) -> bool:
+        is_asked_for = self._has_tf32 and asks_for_tf32(product.flag)
+        return is_asked_for and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+
+    def _in_tf32(self, op: Operator, product: Product, args: Any, kwargs: dict[str, Any]) -> Any:
         if (result := self._exactly(op, TF32, args, kwargs)) is not None:
             return _deliver(op, result, torch.float32, args, kwargs)
         rounded = list(args)
