@@ -253,3 +253,20 @@ def test_a_real_gpu_gives_the_same_finding():
         scaler.scale(loss).backward()
         optimizer.step()
     assert [finding.rule for finding in report.findings] == ["scaler-bypassed"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("inside", [ammeter.watch, lambda: ammeter.emulate("a100")])
+@pytest.mark.parametrize("place_of_targets", ["cpu", "cuda"])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_ctc_takes_its_lengths_from_the_host(inside, place_of_targets, dtype):
+    logits = torch.randn(9, 2, 5, device="cuda", requires_grad=True)
+    targets = torch.tensor([1, 2, 3, 4, 1], dtype=dtype, device=place_of_targets)
+    lengths = torch.tensor([9, 9], dtype=dtype), torch.tensor([3, 2], dtype=dtype)
+
+    def gradient():
+        return torch.autograd.grad(nn.CTCLoss()(logits.log_softmax(2), targets, *lengths), logits)
+
+    with inside():
+        found = gradient()
+    torch.testing.assert_close(found, gradient())

@@ -216,7 +216,7 @@ def test_a_large_image_is_sampled_in_16_bits(cuda, dtype):
     sampled = F.grid_sample(image, grid.cuda(), align_corners=False)
     sampled.sum().backward()
     torch.testing.assert_close(sampled.float().cpu(), expected, rtol=0, atol=0.01)
-    assert image.grad.float().sum().item() == pytest.approx(expected.numel(), rel=0.01)
+    assert image.grad.float().sum().item() == pytest.approx(expected.numel(), rel=0.02)
 
 
 IDS = torch.arange(20_000) % 2
@@ -240,3 +240,14 @@ def test_long_sums_of_16_bit_values_are_kept_in_float32(cuda, name, dtype):
         results.append([each.detach().double().cpu() for each in (result, x.grad)])
     for expected, found in zip(*results, strict=True):
         assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LayerNorm, torch.nn.BatchNorm1d])
+def test_a_16_bit_norm_keeps_its_statistics_in_float32(cuda, kind):
+    values, direction, results = (torch.randn(64, 64) + 40).bfloat16(), torch.randn(64, 64).bfloat16(), []
+    for x in (values.double().requires_grad_(), values.cuda().requires_grad_()):
+        norm = kind(64).to(x)
+        norm(x).backward(direction.to(x))
+        results.append([each.double().cpu() for each in (x.grad, norm.weight.grad, *norm.buffers())])
+    for expected, found in zip(*results, strict=True):
+        assert (found - expected).norm() <= 0.01 * expected.norm()

@@ -79,7 +79,8 @@ def test_every_operator_gives_the_types_that_cuda_gives(low, reference):
         if torch.__version__ < "2.13":  # its CUDA builds ask the driver even for some fake tensors
             expected = {key: types for key, types in expected.items() if "CUDA driver version" not in types}
     else:
-        expected = result_types(low)
+        # CUDA's `trace` calls `sum`, which autocast widens unless a dispatch mode is on.
+        expected = {key: types for key, types in result_types(low).items() if key[0] != "trace"}
     with virtual_gpu(find_gpu("a100")):
         found = result_types(low)
     wrong = [f"{key}: {found[key]}, not {types}" for key, types in expected.items() if found[key] != types]

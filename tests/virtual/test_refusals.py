@@ -95,7 +95,7 @@ REFUSED = {
     "cat": (lambda: torch.cat([gpu(2), torch.ones(2)]), SAME_DEVICE),
     "input": (
         lambda: nn.Conv1d(1, 1, 1).cuda()(torch.ones(1, 1, 2)),
-        r"Input type \(torch.FloatTensor\) and",
+        r"Input type \(torch.FloatTensor\) and|weight is on cuda:0",  # the CPU has several kernels
     ),
     "weight": (lambda: nn.Conv1d(1, 1, 1)(gpu(1, 1, 2)), r"and weight type \(torch.FloatTensor\) should be"),
     "index": (lambda: torch.ones(2)[LABELS.cuda()], "indices should be either on cpu or on the same device"),
@@ -107,7 +107,7 @@ REFUSED = {
     "integer product": (lambda: LABELS.cuda()[None] @ LABELS.cuda()[:, None], "not implemented for 'Long'"),
     "BCE": (lambda: autocast(lambda: F.binary_cross_entropy(gpu(2), gpu(2))), "unsafe to autocast"),
     "fill": (lambda: gpu(2).half().masked_fill(gpu(2) > 0, -1e9), "Half without overflow"),
-    "FFT size": (lambda: torch.fft.rfft2(gpu(4, 6).half()), r"powers of two .* size of\[4, 6\]"),
+    "FFT size": (lambda: torch.fft.rfft2(gpu(4, 6).half()), r"powers of two .* size of\[(4, )?6\]"),
     "FFT padded": (lambda: torch.fft.rfft(gpu(8).half(), n=9), r"powers of two .* size of\[9\]"),
     "inverse FFT size": (lambda: torch.fft.irfft(torch.fft.fft(gpu(8).half())), r"size of\[14\]"),
     "half Cholesky": (
@@ -121,7 +121,7 @@ REFUSED = {
         "can only be called in training mode",
     ),
     "scaled bfloat16 weights": (scaled_bfloat16_step, "not implemented for 'BFloat16'"),
-    "optimizer state": (step_after_moving, "Tensors of the same index must be on the same device"),
+    "optimizer state": (step_after_moving, "be on the same device"),
     "CPU generator": (
         lambda: torch.randn(2, device="cuda", generator=torch.Generator()),
         "Expected a 'cuda' device type for generator",

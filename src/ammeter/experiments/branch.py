@@ -151,7 +151,9 @@ def _widened(dtype: Any) -> Any:
 
 
 def _listed(result: Any) -> Sequence[Any]:
-    return result if isinstance(result, list | tuple) else [result]
+    return (
+        [leaf for each in result for leaf in _listed(each)] if isinstance(result, list | tuple) else [result]
+    )
 
 
 def _by_name(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
+from ammeter.virtual.numerics import recurrence
 from ammeter.virtual.numerics.fused_kernels import Scores, rms_norm_backward
 
 Arguments = dict[str, Any]
 _aten = torch.ops.aten
-_RECURRENT = (_aten.rnn_relu, _aten.rnn_tanh, _aten.lstm, _aten.gru)  # by cuDNN's number for each
 
 
 def _scores(given: Arguments) -> Scores:
@@ -40,18 +40,6 @@ def _batch_norm_backward(given: Arguments) -> Any:
     """`save_var` holds the inverse deviation. cuDNN's kernel is used only in training."""
     names = "grad_output input weight running_mean running_var save_mean save_var".split()
     return _aten.native_batch_norm_backward(*map(given.get, names), True, given["epsilon"], [True] * 3)
-
-
-def _recurrent(given: Arguments) -> Any:
-    layer, state = (
-        _RECURRENT[given["mode"]],
-        given["hx"] if given["cx"] is None else [given["hx"], given["cx"]],
-    )
-    has_biases = given["weight_stride0"] >= 4  # the tensors of one layer and direction
-    settings = given["weight"], has_biases, given["num_layers"], 0.0, False, given["bidirectional"]
-    if given["batch_sizes"]:
-        return layer(given["input"], torch.tensor(given["batch_sizes"], device="cpu"), state, *settings)
-    return layer(given["input"], state, *settings, given["batch_first"])
 
 
 def _gates(given: Arguments, side: str, count: int) -> tuple[Tensor, ...]:
@@ -81,7 +69,8 @@ KERNELS: dict[str, Callable[[Arguments], Any]] = {
     "cudnn_batch_norm": _batch_norm,
     "cudnn_batch_norm_backward": _batch_norm_backward,
     "cudnn_grid_sampler": lambda given: grid_sample(given["self"], given["grid"], align_corners=True),
-    "_cudnn_rnn": _recurrent,
+    "_cudnn_rnn": recurrence.forward,
+    "_cudnn_rnn_backward": recurrence.backward,
     "_fused_rms_norm_backward": lambda given: rms_norm_backward(*given.values()),
     "_thnn_fused_gru_cell": _gru_cell,
     "_thnn_fused_lstm_cell": _lstm_cell,

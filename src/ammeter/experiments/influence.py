@@ -13,6 +13,7 @@ from typing import Any
 from ammeter.base.deferred import torch
 from ammeter.base.sites import Site
 from ammeter.dataflow.subscriptions import Operation, on
+from ammeter.dataflow.tags import storage_of
 from ammeter.dataflow.values import is_measurable, tensors_in
 from ammeter.experiments.branch import Branch
 from ammeter.experiments.sequences import Sequences, SequencesGiven
@@ -48,6 +49,7 @@ class Trial:
         self._prefix = 0  # positions that were put before the rows, such as an image's
         self.mixes_rows = False  # as batch norm does
         self.is_summarised = False  # a row was reduced to one vector, which a layer then read
+        self._recurrent: list[tuple[Site | None, torch.Tensor, torch.Tensor]] = []  # outputs and last states
         values = control.value_of(entry)
         where = (changed.T if sequences.is_time_first else changed)[..., None]
         control.put(entry, values)
@@ -137,7 +139,20 @@ class Trial:
         if self._prefix and not readings:
             readings = list(_at_guarded(torch.nn.functional.pad(self.guarded, (self._prefix, 0)), moved))
         if readings and all(readings):
-            self.first_moved_at, self.moved_in_time = site(), not is_summary
+            layer = self._layer_whose_end_is_read(operation)
+            self.first_moved_at, self.moved_in_time = layer or site(), not (is_summary or layer)
+
+    def note_recurrence(self, site: Site | None, output: torch.Tensor, state: torch.Tensor) -> None:
+        self._recurrent.append((site, output.detach(), state.detach()))
+
+    def _layer_whose_end_is_read(self, operation: Operation) -> Site | None:
+        """A recurrent layer's last state, or one step of its output, has been through the padding already."""
+        for site, output, state in self._recurrent:
+            for tensor in tensors_in(operation.args):
+                is_one_step = storage_of(tensor) is storage_of(output) and tensor.numel() <= state.numel()
+                if is_one_step or storage_of(tensor) is storage_of(state):
+                    return site
+        return None
 
 
 def _at_guarded(guarded: torch.Tensor, moved: torch.Tensor) -> Iterator[bool]:
@@ -208,6 +223,8 @@ class Influence(Tracker):
                 if reads_zeros:
                     trial.change_anew(operation, output)
                 trial.locate(operation, output, self.site)
+                if operation.name == "_cudnn_rnn":
+                    trial.note_recurrence(self.site(), output, result[1])
 
         return keep
 

@@ -28,7 +28,9 @@ Plan = tuple[str, str, list[Span]]  # a remedy's name, what to do, and the alloc
 
 
 def _is_product(name: str) -> bool:
-    return name in PRODUCTS or name.startswith(("convolution", "_scaled_dot_product", "mkldnn_rnn"))
+    return name in PRODUCTS or name.startswith(
+        ("convolution", "_scaled_dot_product", "mkldnn_rnn", "_cudnn_rnn")
+    )
 
 
 class Remedies:

@@ -70,8 +70,8 @@ class Gpu:
 
     @property
     def context_bytes(self) -> int:
-        """An estimate: loaded kernels and library handles, and local memory for each thread that can run."""
-        return 64 * MIB + 2048 * self.multiprocessors * self.multiprocessor.threads
+        """Loaded kernels and library handles, as on an H100, and local memory for each thread that can run."""
+        return 240 * MIB + 2048 * self.multiprocessors * self.multiprocessor.threads
 
 
 _V100, _TURING, _A100, _AMPERE, _ADA, _HOPPER = (7, 0), (7, 5), (8, 0), (8, 6), (8, 9), (9, 0)

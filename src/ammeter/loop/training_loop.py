@@ -9,6 +9,7 @@ import torch.distributed as dist
 
 from ammeter.base.patching import Patches
 from ammeter.base.sites import OWN_ROOT, UserCode
+from ammeter.base.torch_private.interception import accept_ctc_lengths_on_the_host
 from ammeter.dataflow.switching import Modes
 from ammeter.dataflow.tracer import Tracer
 from ammeter.dataflow.values import tensors_in
@@ -62,6 +63,7 @@ class Loop(Patches):
         self.batches = self.use(Batches)
         self.updates = self.use(Updates)
         self.use(HandUpdates)
+        accept_ctc_lengths_on_the_host(self)
 
     @property
     def uses_gpu(self) -> bool:

@@ -2,7 +2,7 @@
 
 import importlib
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any, TypeAlias
@@ -114,6 +114,23 @@ def route_default_device(patches: Patches, create: Callable[..., Any]) -> None:
     patches.callback(drop_cuda_default)
 
 
+def accept_ctc_lengths_on_the_host(patches: Patches) -> None:
+    """Under any dispatch mode, `ctc_loss` takes another way, which wants its lengths on the logits' GPU."""
+
+    def ctc_loss(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        def move(value: Any) -> Any:
+            is_apart = isinstance(value, torch.Tensor) and value.device != device
+            return value.to(device) if is_apart else value
+
+        with no_function_modes():
+            device = (args[0] if args else kwargs["log_probs"]).device
+            args = (*args[:2], *map(move, args[2:]))
+            kwargs |= {name: move(value) for name, value in kwargs.items() if name.endswith("_lengths")}
+        return original(*args, **kwargs)
+
+    patches.wrap(torch, "ctc_loss", ctc_loss)
+
+
 def cuda_autocast_reaches_cpu_tensors() -> Any:
     """While inside, this thread's calls pass the `AutocastCUDA` kernels whenever CUDA autocast is on."""
     return torch._C._IncludeDispatchKeyGuard(_Key.AutocastCUDA)
@@ -201,6 +218,24 @@ def decompose(op: Operator, args: Any, kwargs: Any) -> Any:
 
 def decompose_as_torch_does(op: Operator, args: Any, kwargs: Any) -> Any:
     return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def gradients_of(
+    function: Callable[..., Sequence[torch.Tensor]],
+    inputs: Sequence[torch.Tensor],
+    grads: Sequence[torch.Tensor | None],
+) -> list[torch.Tensor]:
+    """For a kernel, where autograd is off. Whoever watches the script's backward passes hears nothing."""
+    reach = torch._C._SetExcludeDispatchKeyGuard
+    with reach(_Key.AutogradFunctionality, False), reach(_Key.ADInplaceOrView, False), torch.enable_grad():
+        leaves = tuple(tensor.detach().requires_grad_() for tensor in inputs)
+        outputs = tuple(function(*leaves))
+        seeds = tuple(
+            torch.zeros_like(output) if grad is None else grad.to(output.dtype)
+            for output, grad in zip(outputs, grads, strict=False)
+        )
+        run = getattr(torch.autograd.graph, ENGINE_ENTRY)
+        return list(run(outputs, seeds, False, False, leaves, False, accumulate_grad=False))
 
 
 def next_node_number() -> int:

@@ -23,7 +23,7 @@ from ammeter.virtual.device.places import (
     token_place,
 )
 from ammeter.virtual.device.transfers import Transfers, is_pinned
-from ammeter.virtual.numerics import half_fft, recurrence
+from ammeter.virtual.numerics import half_fft
 from ammeter.virtual.numerics.autocast import call_extension
 
 Handler = Callable[[Any, Any, dict[str, Any]], Any]
@@ -49,7 +49,6 @@ class CallMode(TorchFunctionMode):
             cuda_hooks.parse_to: transfers.parse_to,
             cuda_hooks.pack_padded_sequence: _pack_sequence,
             cuda_hooks.pad_packed_sequence: _lengths_on_host,
-            **dict.fromkeys(recurrence.LAYERS, recurrence.run_layer),
             **dict.fromkeys(half_fft.TRANSFORMS, half_fft.transform),
         }
 

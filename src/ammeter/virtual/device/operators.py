@@ -29,7 +29,6 @@ from ammeter.virtual.device.places import (
 from ammeter.virtual.device.randomness import Randomness
 from ammeter.virtual.distributed import collectives, sync_batch_norm
 from ammeter.virtual.memory.workspaces import after_operator, may_need_room
-from ammeter.virtual.numerics import recurrence
 from ammeter.virtual.numerics.arithmetic import Arithmetic, Product, product_of
 from ammeter.virtual.numerics.emulation import defers_to_subclass, emulating
 from ammeter.virtual.numerics.missing_kernels import (
@@ -173,14 +172,12 @@ class OperatorMode(EagerDispatchMode):
             if plan.is_as_on_the_cpu:
                 return plan.call(*args, **kwargs)
             if (product := plan.product) is not None and not emulating.now:
-                if product.flag == "matmul" and recurrence.is_under_way():
-                    product = product._replace(flag="rnn")
                 return self._arithmetic.run(op, product, args, kwargs)
             if plan.name in sync_batch_norm.KERNELS:
                 return sync_batch_norm.KERNELS[plan.name](*args)
             if plan.name in collectives.KERNELS and place >= 0:
                 return collectives.KERNELS[plan.name](op, *args)
-            if plan.name in WIDER_ON_CUDA and place >= 0 and is_all_narrow(args):
+            if plan.name in WIDER_ON_CUDA and place >= 0 and is_all_narrow(plan.name, args):
                 return run_widened(op, plan.written, args, kwargs)
             if plan.is_random and place >= 0:
                 return self._randomness.draw(place, op, args, kwargs)

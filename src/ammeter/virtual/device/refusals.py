@@ -21,6 +21,10 @@ _STRICT_CALLS = frozenset(
     multi_head_attention_forward mv nll_loss rnn_relu rnn_tanh scaled_dot_product_attention scatter
     scatter_add smooth_l1_loss stack vstack
     bucketize cdist grid_sample index_add index_copy instance_norm masked_scatter outer rms_norm searchsorted
+    allclose cosine_embedding_loss embedding_bag floor_divide gaussian_nll_loss hinge_embedding_loss
+    index_fill isclose margin_ranking_loss max min multilabel_soft_margin_loss pairwise_distance
+    prelu repeat_interleave scatter_reduce soft_margin_loss take_along_dim tensordot triplet_margin_loss
+    poisson_nll_loss true_divide rdiv rmatmul rpow
     and iadd iand idiv imul ior isub itruediv or radd rmul rsub truediv xor
     """.split()
 )

@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
+from math import gcd
 from typing import Any
 
 import torch
@@ -14,10 +16,11 @@ from ammeter.hardware.gpus import Gpu
 from ammeter.virtual.device.places import follow_size, tensors_in
 from ammeter.virtual.memory.allocator import MIB, round_up
 from ammeter.virtual.memory.devices import DeviceMemory, Memory, this_thread
-from ammeter.virtual.numerics.arithmetic import asks_for_tf32
+from ammeter.virtual.numerics.arithmetic import uses_tf32
 
 CUBLAS_LT_WORKSPACE = MIB
 _VECTOR = 16  # bytes; tensor-core kernels read channels in such groups
+_TILE = 128
 _AS_IS = torch.contiguous_format
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 Sizes = Callable[[Gpu, Any, Any], Iterator[int]]  # given the operator's arguments and its result
@@ -77,19 +80,24 @@ def _convolution(gpu: Gpu, name: str, args: Any, result: Any) -> Iterator[tuple[
         (input, weight, _, stride), output, groups, products = args[:4], result, args[8], 1
     else:
         (output, input, weight, _, stride), groups, products = args[:5], args[9], sum(args[10][:2])
+    has_weight_gradient = name != "convolution" and args[10][1]
     is_depthwise = groups > 1 and groups == input.size(1)
     window, is_strided = tuple(weight.shape[2:]), max(stride) > 1
     if is_depthwise or (max(window) == 1 and not is_strided and groups == 1):
         return  # a direct kernel, or a plain matrix product
     size = (0, 0)
-    in_tf32 = input.dtype == torch.float32 and "tf32" in gpu.formats and asks_for_tf32("conv")
+    in_tf32 = input.dtype == torch.float32 and uses_tf32(gpu, "conv")
     if in_tf32 or input.element_size() == 2:
         if not (_is_channels_last(input) or _is_channels_last(weight)):
             size = _transposed(input) + _transposed(output), _transposed(weight)
     elif window == (3, 3) and not is_strided and groups == 1:
         # Winograd's method turns each tile of 4 x 4 values, and each filter, into one of 6 x 6.
         size = (_bytes(input) + _bytes(output)) * 36 // 16, _bytes(weight) * 36 // 9
-    yield from [size] * products
+    yield from [size] * (products - has_weight_gradient)
+    if has_weight_gradient:
+        # Its long sum is split over the multiprocessors, and each keeps a float32 tile.
+        tile = min(weight.size(0), _TILE) * min(weight.size(1), _TILE)
+        yield size[0], size[1] + 4 * tile * gpu.multiprocessors
 
 
 def _transposed(tensor: Tensor) -> int:
@@ -142,6 +150,37 @@ def _efficient_backward(gpu: Gpu, args: Any, result: Any) -> Iterator[int]:
     yield 4 * batch * heads * round_up(length, 64) * (round_up(width, 64) + 1)
 
 
+def _recurrent(first_setting: int, gpu: Gpu, args: Any, result: Any) -> Iterator[int]:
+    """Rounded from measurements of cuDNN 9.19. It may take more, where it splits a weight gradient's sum."""
+    input, (of_input, of_state, *_) = args[:2]
+    _, hidden, _, depth, batch_first, _, _, bidirectional = args[first_setting : first_setting + 8]
+    if batch_first:
+        yield _bytes(input)
+    directions, other_gates = 1 + bidirectional, len(of_state) - hidden
+    width = directions * (4 * hidden + 2 * input.size(-1)) + 2 * bidirectional * other_gates
+    for_weights = depth * directions * (8 * MIB + max(_bytes(of_input), _bytes(of_state)))
+    yield _bytes(input) // input.size(-1) * width + for_weights
+
+
+def _sum(gpu: Gpu, args: Any, result: Any) -> Iterator[int]:
+    """A long sum down the rows, such as a bias's gradient, is split over blocks, as in `Reduce.cuh`."""
+    input, columns = args[0], result.numel()
+    dims = {dim % max(input.ndim, 1) for dim in args[1] or ()} if len(args) > 1 else set()
+    is_down_the_rows = dims and all(input.stride(dim) >= columns or input.size(dim) == 1 for dim in dims)
+    if not is_down_the_rows or columns < 2:
+        return
+    vector = gcd(columns, 4)
+    width, threads = min(1 << (columns // vector).bit_length() - 1, 32), 512 // vector
+    per_thread = -(-input.numel() // columns // (threads // width))
+    grid, wanted = (
+        -(-columns // (vector * width)),
+        gpu.multiprocessors * gpu.multiprocessor.threads // threads,
+    )
+    if per_thread >= 256 and grid <= wanted:
+        blocks = max(min(-(-wanted // grid), -(-per_thread // 16)), -(-per_thread // 256))
+        yield 4 * columns * blocks * width * vector
+
+
 def _sort(gpu: Gpu, args: Any, result: Any) -> Iterator[int]:
     """A radix sort has a second buffer for its keys and its indices; short rows are sorted in place."""
     if max(args[0].shape, default=0) > 4096:
@@ -166,7 +205,11 @@ _TEMPORARIES: dict[str, Sizes] = {
     "_softmax_backward_data": _contiguous_copies(0),
     "_log_softmax_backward_data": _contiguous_copies(0),
     "_scaled_dot_product_flash_attention_backward": _flash_backward,
+    "_scaled_dot_product_cudnn_attention_backward": _flash_backward,
     "_scaled_dot_product_efficient_attention_backward": _efficient_backward,
+    "_cudnn_rnn": partial(_recurrent, 6),
+    "_cudnn_rnn_backward": partial(_recurrent, 10),
+    "sum": _sum,
     "sort": _sort,
 }
 _WITH_WORKSPACE = _BLAS | _TEMPORARIES.keys()

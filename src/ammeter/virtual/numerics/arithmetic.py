@@ -42,6 +42,9 @@ _PRODUCTS = {
     "mkldnn_rnn_layer_backward": Product((0, 1, 2), "rnn"),
     "_scaled_dot_product_flash_attention_for_cpu": Product((0, 1, 2), None),
     "_scaled_dot_product_flash_attention_for_cpu_backward": Product((0, 1, 2, 3), None),
+    # Their kernels do their own rounding.
+    "_cudnn_rnn": Product((0,), None),
+    "_cudnn_rnn_backward": Product((0,), None),
     "_scaled_mm": Product((0, 1), None),
 }
 
@@ -57,6 +60,10 @@ def _flag_owner(flag: str) -> Any:
 def asks_for_tf32(flag: str | None) -> bool:
     # Only these getters are safe: the older ones raise once a script has used both kinds of setter.
     return flag is not None and _flag_owner(flag).fp32_precision == "tf32"
+
+
+def uses_tf32(gpu: Gpu, flag: str | None) -> bool:
+    return asks_for_tf32(flag) and "tf32" in gpu.formats and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
 
 
 def in_true_float32(flag: str | None, on_cuda: bool) -> AbstractContextManager[None]:
@@ -79,7 +86,6 @@ def _in_ieee(owner: Any) -> Iterator[None]:
 class Arithmetic:
     def __init__(self, gpu: Gpu, exact: bool) -> None:
         self._gpu = gpu
-        self._has_tf32 = "tf32" in gpu.formats
         self._exact: Callable[..., Any] | None = None
         if exact:
             from ammeter.virtual.numerics.exact import exact_products
@@ -95,7 +101,7 @@ class Arithmetic:
                 return op(*args, **kwargs)
             is_of_one_type &= factor.dtype is dtype
         if dtype is torch.float32 and is_of_one_type:
-            in_tf32 = self._uses_tf32(product)  # before the flag is lowered, as it is for real CUDA tensors
+            in_tf32 = uses_tf32(self._gpu, product.flag)  # asked first: real CUDA tensors lower the flag
             with in_true_float32(product.flag, real_device(first).type == "cuda"):
                 return self._in_tf32(op, product, args, kwargs) if in_tf32 else op(*args, **kwargs)
         # With mixed types, torch's own kernel raises the right error.
@@ -106,10 +112,6 @@ class Arithmetic:
             result = self._exactly(op, FORMAT_OF_DTYPE.get(dtype), args, kwargs)
             return op(*args, **kwargs) if result is None else result
         return op(*args, **kwargs)
-
-    def _uses_tf32(self, product: Product) -> bool:
-        is_asked_for = self._has_tf32 and asks_for_tf32(product.flag)
-        return is_asked_for and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
 
     def _in_tf32(self, op: Operator, product: Product, args: Any, kwargs: dict[str, Any]) -> Any:
         if (result := self._exactly(op, TF32, args, kwargs)) is not None:

@@ -15,6 +15,7 @@ from ammeter.virtual.device.places import HOST, describe, raw_place
 
 _aten = torch.ops.aten
 _16_BITS = (torch.float16, torch.bfloat16)
+_PREFER_CUDNN = ((9, 0), (10, 0))
 _ALIGNMENT = 8  # of a head's width in flash attention, and of a mask's rows in the efficient kernel
 
 
@@ -76,21 +77,27 @@ class Attention:
         )
 
     def suits_cudnn(self) -> bool:
+        query, key, _ = self.inputs
         widths = [tensor.size(-1) for tensor in self.inputs]
         return (
             torch.backends.cuda.cudnn_sdp_enabled()
             and self._suits_tensor_cores()
             and all(width <= 256 and width % _ALIGNMENT == 0 for width in widths)
+            and key.size(2) > 1
+            and (query.size(2) > 1 or not self.dropout)
+            and (self.mask is None or (self.mask.ndim != 3 and not self.mask.requires_grad))
         )
 
     def run(self) -> Tensor:
-        has_math = torch.backends.cuda.math_sdp_enabled()
+        if self.gpu.capability in _PREFER_CUDNN and self.suits_cudnn():
+            return self._cudnn()
         if self.suits_flash():
             return self._flash()
-        # cuDNN's kernel comes before the plain one only from Hopper on. It keeps what the efficient one does.
-        if self.suits_efficient() or (self.suits_cudnn() and (self.gpu.capability >= (9, 0) or not has_math)):
+        if self.suits_efficient():
             return self._efficient()
-        if not has_math:
+        if not torch.backends.cuda.math_sdp_enabled():
+            if self.suits_cudnn():
+                return self._cudnn()
             raise RuntimeError("No available kernel. Aborting execution.")
         result: Tensor = _aten._scaled_dot_product_attention_math(
             *self.inputs,
@@ -112,18 +119,28 @@ class Attention:
         )[0]
         return result[..., :width] if padding else result
 
+    def _cudnn(self) -> Tensor:
+        bias = self._bias()
+        if bias is not None and bias.ndim == 2:
+            bias = bias.expand(len(self.inputs[0]), 1, -1, -1)
+        result: Tensor = _aten._scaled_dot_product_cudnn_attention(
+            *self.inputs, bias, self._trains(), self.dropout, self.is_causal, scale=self.scale
+        )[0]
+        return result
+
+    def _trains(self) -> bool:
+        return torch.is_grad_enabled() and any(
+            t is not None and t.requires_grad for t in (*self.inputs, self.mask)
+        )
+
     def _efficient(self) -> Tensor:
         query, key, value = self.inputs
-        if (repeats := query.size(1) // key.size(1)) > 1:
-            key, value = (tensor.repeat_interleave(repeats, 1) for tensor in (key, value))
         if (bias := self._bias()) is not None:
             if padding := -bias.size(-1) % _ALIGNMENT:
                 bias = pad(bias, (0, padding))[..., :-padding]
             bias = bias.expand(*query.shape[:3], key.size(2))
-        tensors = (*self.inputs, *([] if bias is None else [bias]))
-        trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
         result: Tensor = _aten._scaled_dot_product_efficient_attention(
-            query, key, value, bias, trains, self.dropout, self.is_causal, scale=self.scale
+            query, key, value, bias, self._trains(), self.dropout, self.is_causal, scale=self.scale
         )[0]
         return result
 

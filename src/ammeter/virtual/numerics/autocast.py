@@ -17,6 +17,7 @@ from ammeter.base.torch_private import interception
 from ammeter.base.torch_private.interception import no_function_modes, operator_named, without_cuda_autocast
 from ammeter.virtual.device.places import HOST, place_among, raw_place, tensors_in
 from ammeter.virtual.numerics import autocast_policy as policy
+from ammeter.virtual.numerics import recurrence
 
 _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 _Caster = Callable[[Any, Any, Any], Any]
@@ -43,7 +44,7 @@ def install(patches: Patches) -> None:
     }
     # Releases differ in which of them they cast.
     casters = {name: casters[name] for name in _cast_by_this_torch() if name in casters}
-    casters |= dict.fromkeys(policy.RECURRENT, _recurrent)
+    casters |= dict.fromkeys(recurrence.LAYERS, _recurrent)
     kernels = {name: _kernel(operator_named(name), caster) for name, caster in casters.items()}
     interception.replace_kernels(patches, "AutocastCUDA", kernels)
     patches.wrap(torch, "clear_autocast_cache", _clear_cache)
@@ -119,8 +120,8 @@ def _in_low_precision(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _recurrent(op: Any, args: Any, kwargs: Any) -> Any:
-    """cuDNN copies the weights into one flat buffer on each call, so they are never stale."""
-    dtype = torch.get_autocast_dtype("cuda")
+    """For cuDNN, torch casts to float16 even under bfloat16 autocast, and copies the weights on each call."""
+    dtype = torch.float16 if recurrence.goes_to_cudnn(args[0]) else torch.get_autocast_dtype("cuda")
     return op(*[_cast(dtype, arg, cached=False) for arg in args], **kwargs)
 
 

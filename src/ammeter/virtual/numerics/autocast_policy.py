@@ -8,11 +8,6 @@ LOW_PRECISION = """
     prelu rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention
 """.split()
 
-# On CUDA these go to `_cudnn_rnn`, which autocast casts for, and which has no CPU kernel.
-RECURRENT = [
-    f"{cell}.{form}" for cell in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")
-]
-
 FLOAT32 = """
     _upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d
     _upsample_nearest_exact3d acos asin binary_cross_entropy_with_logits cdist cosh cosine_embedding_loss

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ammeter.base.patching import Patches
 from ammeter.base.torch_private import interception
 from ammeter.base.torch_private.interception import Operator, TorchDispatchMode
 from ammeter.hardware.gpus import find_gpu
@@ -28,7 +29,8 @@ def emulate(gpu: str, exact: bool = False) -> Iterator[None]:
     where `gpu` has it and torch's flags allow it. With `exact`, the sums follow the tensor-core instruction
     bit for bit, which needs the extra `exact`. It works on CPU tensors and on real CUDA tensors.
     """
-    with _EmulationMode(Arithmetic(find_gpu(gpu), exact)):
+    with _EmulationMode(Arithmetic(find_gpu(gpu), exact)), Patches() as patches:
+        interception.accept_ctc_lengths_on_the_host(patches)
         yield
 
 

@@ -143,6 +143,33 @@ def _efficient_backward(grad: Tensor, *args: Any, scale: float | None = None) ->
     return *(_heads_inside(each, grad.dtype) for each in grads), of_bias.to(bias.dtype) if wanted[3] else None
 
 
+def _cudnn(
+    randomness: Randomness,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    trains: bool,
+    dropout: float = 0.0,
+    is_causal: bool = False,
+    return_debug_mask: bool = False,
+    scale: float | None = None,
+) -> Any:
+    seed = draw_seed(randomness, query, dropout)
+    output, total = Scores((query, key, value), bias, dropout, is_causal, scale).forward(seed)
+    order = sorted(range(3), key=query.stride, reverse=True)  # laid out as the queries are
+    output = torch.empty_permuted(output.shape, (*order, 3), dtype=query.dtype).copy_(output)
+    lengths, state = (query.size(2), key.size(2)), (torch.tensor(seed), torch.tensor(0))
+    return output, total[..., None].contiguous(), None, None, *lengths, *state, None
+
+
+def _cudnn_backward(grad: Tensor, *args: Any, scale: float | None = None) -> Any:
+    inputs, (output, total, seed, _, bias), (dropout, is_causal) = args[:3], args[3:8], args[12:]
+    scores = Scores(inputs, bias, dropout, is_causal, scale)
+    grads = scores.backward(grad, output, total[..., 0], int(seed) if dropout else 0, False)
+    return tuple(torch.empty_like(tensor).copy_(each) for tensor, each in zip(inputs, grads, strict=False))
+
+
 def _rms_norm(*args: Any) -> Any:
     return interception.decompose_as_torch_does(_aten._fused_rms_norm.default, args, {})
 
@@ -166,6 +193,8 @@ def fused_kernels(randomness: Randomness) -> dict[str, Callable[..., Any]]:
         "_scaled_dot_product_flash_attention_backward": _flash_backward,
         "_scaled_dot_product_efficient_attention": partial(_efficient, randomness),
         "_scaled_dot_product_efficient_attention_backward": _efficient_backward,
+        "_scaled_dot_product_cudnn_attention": partial(_cudnn, randomness),
+        "_scaled_dot_product_cudnn_attention_backward": _cudnn_backward,
         "_fused_rms_norm": _rms_norm,
         "_fused_rms_norm_backward": rms_norm_backward,
     }

@@ -11,6 +11,7 @@ from ammeter.base.torch_private import cuda_hooks, interception
 from ammeter.virtual.device.machine import Machine
 from ammeter.virtual.device.places import raw_place
 from ammeter.virtual.device.randomness import Randomness
+from ammeter.virtual.numerics import recurrence
 from ammeter.virtual.numerics.attention import attend
 from ammeter.virtual.numerics.fused_kernels import fused_kernels
 from ammeter.virtual.numerics.packed_attention import packed_kernels
@@ -20,10 +21,14 @@ def install(patches: Patches, machine: Machine, randomness: Randomness) -> None:
     composites: dict[str, Any] = {
         "dropout": _dropout,
         "scaled_dot_product_attention": partial(attend, machine.gpu),
+        **recurrence.composites(),
     }
     interception.replace_composites(patches, {name: _unseen(each) for name, each in composites.items()})
-    kernels = fused_kernels(randomness) | packed_kernels(randomness)
+    kernels = (
+        fused_kernels(randomness) | packed_kernels(randomness) | recurrence.kernels(machine.gpu, randomness)
+    )
     interception.replace_kernels(patches, "CPU", {name: _unseen(each) for name, each in kernels.items()})
+    interception.replace_kernels(patches, "Meta", recurrence.META_KERNELS)
     cuda_hooks.prefer_foreach_optimizers(patches)
 
 

@@ -6,21 +6,26 @@ from typing import Any
 
 import torch
 
-from ammeter.base.torch_private.interception import Operator, tree_map_only
+from ammeter.base.torch_private.interception import Operator, name_of, tree_map_only
 from ammeter.virtual.device.places import tensors_in
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 _MISSING = re.compile(r"not implemented for '(Half|BFloat16|ComplexHalf)'")
 # CUDA's kernels work in float32. The CPU's keep sums in 16 bits, and its sampler reads out of bounds.
 WIDER_ON_CUDA = frozenset(
-    """embedding_dense_backward _embedding_bag_backward native_layer_norm_backward prod _log_softmax
-    _log_softmax_backward_data nll_loss_forward grid_sampler_2d grid_sampler_2d_backward""".split()
+    """embedding_dense_backward _embedding_bag_backward prod _log_softmax _log_softmax_backward_data
+    nll_loss_forward grid_sampler_2d grid_sampler_2d_backward native_layer_norm native_layer_norm_backward
+    native_batch_norm native_batch_norm_backward""".split()
 )
+# A norm's mean and inverse deviation stay in float32: where they are among its backward pass's arguments.
+_STATISTICS = {"native_layer_norm_backward": (3, 4), "native_batch_norm_backward": (5, 6)}
+_RUNNING_STATISTICS = [(3, "running_mean"), (4, "running_var")]  # written, though the schema does not say so
 
 
-def is_all_narrow(args: Any) -> bool:
+def is_all_narrow(name: str, args: Any) -> bool:
     """With mixed types, torch's own kernel raises the right error."""
-    types = {tensor.dtype for tensor in tensors_in(args) if tensor.is_floating_point()}
+    others = (arg for position, arg in enumerate(args) if position not in _STATISTICS.get(name, ()))
+    types = {tensor.dtype for tensor in tensors_in(others) if tensor.is_floating_point()}
     return len(types) == 1 and types <= _WIDER.keys()
 
 
@@ -49,6 +54,9 @@ def run_widened(op: Operator, written: list[tuple[int, str]], args: Any, kwargs:
             wide_kwargs["dtype"] = _WIDER[asked]
         result = op(*wide_args, **wide_kwargs)
         originals = {}
+        if f"{name_of(op)}_backward" in _STATISTICS:
+            originals = {id(statistic): statistic for statistic in result[1:]}
+            written = _RUNNING_STATISTICS if name_of(op) == "native_batch_norm" else written
         for position, name in written:
             given, wide = (
                 (args[position], wide_args[position])

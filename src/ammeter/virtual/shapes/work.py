@@ -72,6 +72,9 @@ class _Sizes:
 
 
 def _flops(name: str, factors: list[torch.Tensor], args: Any) -> int:
+    if name.startswith("_cudnn_rnn"):
+        weights: int = sum(weight.numel() for weight in args[1])
+        return 2 * prod(factors[0].shape[:-1]) * weights * (2 if "backward" in name else 1)
     first, second = factors[:2]
     if "attention" in name:
         return 4 * first.numel() * second.shape[-2] * (2 if "backward" in name else 1)

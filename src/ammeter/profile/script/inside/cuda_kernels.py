@@ -15,14 +15,15 @@ def name_on_cuda(op: str) -> str:
 
 
 def prefer_cuda_kernels(patches: Patches) -> None:
-    patches.wrap(torch.nn.LSTM, "forward", _lstm)
+    for layer in (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN):
+        patches.wrap(layer, "forward", _unfused)
 
 
-def _lstm(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """oneDNN's fused layer would hide the products."""
-    backend: Any = torch.backends.mkldnn
-    before, backend.enabled = backend.enabled, False
-    try:
+def _unfused(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """A fused recurrent layer, cuDNN's or oneDNN's, would hide the products."""
+    backends: list[Any] = [torch.backends.cudnn, torch.backends.mkldnn]
+    with Patches() as patches:
+        for backend in backends:
+            patches.callback(setattr, backend, "enabled", backend.enabled)
+            backend.enabled = False
         return original(*args, **kwargs)
-    finally:
-        backend.enabled = before
