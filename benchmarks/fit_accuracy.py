@@ -1,11 +1,10 @@
 """Holds `ammeter fit` against peaks that others measured on real GPUs.
 
-    python benchmarks/fit_accuracy.py [--runs FOLDER] [--large] [--batches] [--real GPU [JOB...]]
+    python benchmarks/fit_accuracy.py [--runs FOLDER] [--large] [--batches]
 
 FOLDER holds `runs.json`, with rows of xMem's measurements, and `train.py`, which repeats a row's job. It
 needs torchvision and Transformers. `--large` runs three published Llama jobs. `--batches` also runs each
-row at the largest batch that `fit` names, and 5% above it. `--real` measures the jobs of `jobs/models.py`
-on this machine's GPU, which it is told the name of.
+row at the largest batch that `fit` names, and 5% above it.
 """
 
 import argparse
@@ -64,30 +63,16 @@ def small_runs(folder, with_batches):
     summarise("xMem", peer)
 
 
-def real_runs(gpu, names):
-    from jobs import models
-
-    script, errors = Path(__file__).with_name("jobs") / "models.py", []
-    for name in names or models.JOBS | models.HELD_OUT:
-        printed = subprocess.check_output([sys.executable, script, name, "--measure"], text=True)
-        measured = json.loads(printed.splitlines()[-1])["reserved"]
-        errors.append(show(name, fit("--gpu", gpu, script, name)["peak_reserved_bytes"], measured))
-    summarise("ammeter", errors)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=Path, metavar="FOLDER")
     parser.add_argument("--large", action="store_true")
     parser.add_argument("--batches", action="store_true")
-    parser.add_argument("--real", nargs="+", metavar=("GPU", "JOB"))
     args = parser.parse_args()
     print(f"{'GiB':<30} forecast measured   error")
-    if args.real:
-        real_runs(args.real[0], args.real[1:])
     if args.runs:
         small_runs(args.runs, args.batches)
-    for name, words, counter, measured in LARGE if args.large or not (args.runs or args.real) else ():
+    for name, words, counter, measured in LARGE if args.large or not args.runs else ():
         show(name, fit(*words)[f"peak_{counter}_bytes"], measured * GIB, counter)
 
 

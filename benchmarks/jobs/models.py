@@ -136,7 +136,7 @@ JOBS = {
     "llama-bf16": Job(text("CausalLM", "llama", 1024, num_key_value_heads=4, **SMALL), 2, "fused"),
     "llama-checkpointed-bf16": Job(text("CausalLM", "llama", 2048, **SMALL), 4, "cast checkpointed"),
 }
-# For a last measurement: do not mend the memory model on these.
+# For a last measurement: do not mend the forecasts on these.
 HELD_OUT = {
     "densenet121-fp16": Job(images("torchvision", "densenet121"), 64, "sgd"),
     "efficientnet-last-bf16": Job(images("timm", "efficientnet_b0"), 128, "channels-last"),
@@ -197,6 +197,18 @@ def seconds_of(step: Callable[[], None]) -> float:
     return (time.perf_counter() - started) / 3
 
 
+def kernel_seconds_of(step: Callable[[], None]) -> float:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        step()
+        torch.cuda.synchronize()
+    return sum(event.self_device_time_total for event in profile.key_averages()) / 1e6
+
+
+def timings(step: Callable[[], None]) -> dict[str, float]:
+    seconds = statistics.median(seconds_of(step) for _ in range(3))
+    return {"seconds": seconds, "kernel_seconds": kernel_seconds_of(step)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=JOBS | HELD_OUT)
@@ -207,7 +219,7 @@ def main() -> None:
         step()
     if args.measure:
         peaks = {"reserved": torch.cuda.max_memory_reserved(), "allocated": torch.cuda.max_memory_allocated()}
-        print(json.dumps({"seconds": statistics.median(seconds_of(step) for _ in range(3)), **peaks}))
+        print(json.dumps(timings(step) | peaks))
 
 
 if __name__ == "__main__":

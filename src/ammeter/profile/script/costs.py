@@ -12,8 +12,10 @@ from ammeter.profile.script.record import Call
 from ammeter.profile.script.tiles import usable_share
 from ammeter.profile.workload import Kernel, Kind
 
-# Assumptions, fitted to no trace.
+# Round figures. docs/profile.md says which were set from traces, and how far the forecast then is off.
 ARITHMETIC_EFFICIENCY = 0.7
+_ON_TENSOR_CORES = {"convolution": 0.5, "attention": 0.35}  # in its place
+DEPTHWISE_SLOWDOWN = 4.0
 MEMORY_EFFICIENCY = 0.8
 SHORTEST_KERNEL_US = 2.0
 HOST_US_PER_OP = 15.0
@@ -24,6 +26,9 @@ TRANSFER_GB_S = 12.0
 _PASSES = {
     "batch_norm": 1.5,
     "group_norm": 1.5,
+    "layer_norm": 1.5,
+    "sum": 3.0,
+    "max_pool2d_with_indices_backward": 3.0,
     "upsample_linear1d_backward": 2.0,
     "upsample_bilinear2d_backward": 4.0,
     "upsample_trilinear3d_backward": 8.0,
@@ -53,8 +58,17 @@ def kernels_of(call: Call, launches: float, gpu: Gpu) -> list[Kernel]:
         return [replace(copy, is_copy_or_fill=True)]
     if call.product and call.precision:
         return list(product_kernels(call.op, call.product, call.precision, gpu))
+    time = _moving(_passes(call, gpu) * call.bytes, gpu)
+    return [_kernel(call.op, Kind.OTHER, launches, time, call.precision)]
+
+
+def _passes(call: Call, gpu: Gpu) -> float:
     passes = next((count for name, count in _PASSES.items() if name in call.op), 1.0)
-    return [_kernel(call.op, Kind.OTHER, launches, _moving(passes * call.bytes, gpu), call.precision)]
+    if "_norm" in call.op and passes > 1 and call.precision in ("fp16", "bf16"):
+        passes *= 2  # a norm takes as long as in float32
+    if "batch_norm" in call.op and len(call.shape) > 2:
+        passes *= max(gpu.multiprocessors / max(call.shape[1], 1), 1) ** 0.5  # few channels, few blocks
+    return passes
 
 
 def product_kernels(op: str, product: Product, precision: str, gpu: Gpu) -> Iterator[Kernel]:
@@ -65,8 +79,10 @@ def product_kernels(op: str, product: Product, precision: str, gpu: Gpu) -> Iter
     flops, traffic = float(product.flops), product.elements * BYTES[precision]
     if on_tensor_cores and product.few_channels:
         flops *= FEW_CHANNELS / product.channels
-    computing = arithmetic_us(flops, precision if on_tensor_cores else "fp32", gpu) / ARITHMETIC_EFFICIENCY
+    efficiency = (_ON_TENSOR_CORES if on_tensor_cores else {}).get(product.kind, ARITHMETIC_EFFICIENCY)
+    computing = arithmetic_us(flops, precision if on_tensor_cores else "fp32", gpu) / efficiency
     time = max(computing / usable_share(product, gpu), _moving(traffic, gpu))
+    time *= DEPTHWISE_SLOWDOWN if product.channels == 1 else 1
     misaligned = on_tensor_cores and bool(product.misaligned(precision))
     # Nothing is multiplied while the first tiles load and the last are stored.
     time = SHORTEST_KERNEL_US + time * MISALIGNED_SLOWDOWN**misaligned

@@ -13,12 +13,12 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 _TENSOR_CORE = _any_of(
     "tensorop|wmma|gmma|hmma|[hs]884|[hs]1688|16816|xmma",
-    "nvjet|flash_(fwd|bwd)|fmhaSm100|^bmm_.*sm100",  # no instruction in the name, but made for them
+    "nvjet|flash_(fwd|bwd)|fmhaSm100|^bmm_.*sm100|fmha_cutlass._b?f16",  # made for them
 )
 _SCALAR_INSTRUCTIONS = _any_of("ffma|simt")
 _PLAIN_MATRIX = _any_of(
     "ffma|simt|(?<![a-z])[sdhcz]gemm|[sdh]cudnn|gemv|gemmk1|gemmSN|dot_kernel",
-    "[dw]grad(2d)?_(engine|alg|c1_k1|grouped)|winograd|convolve|conv2d_(c1_k1|grouped)|conv_depthwise",
+    "[dw]grad(2d)?_(engine|alg|c1_k1|grouped|shmem)|winograd|convolve|conv2d_(c1_k1|grouped)|conv_depthwise",
     "fft2d|fft1d|pointwise_mult_and_sum",
 )
 _LOOKS_LIKE_MATRIX = _any_of(
@@ -28,8 +28,9 @@ _LOOKS_LIKE_MATRIX = _any_of(
 _HELPER = _any_of(
     "at::native::|^triton_(poi|red|per)|reduce(?!d)|offsets|im2col|col2im|padding|transform|scale(Packed)?Tensor",
     "scal_kernel|epilogue|memset|flip_filter|init_device_workspace|op_generic_tensor",
+    "compute_dot_do_o|convert_dq|philox|precompute_indices",
 )
-_LAYOUT = _any_of("n[cd]+hw(To|2)n[d]?hwc|n[d]?hwc(To|2)n[cd]+hw")
+_LAYOUT = _any_of("n[cd]+hw(To|2)(Folded)?n[d]?hwc|n[d]?hwc(To|2)n[cd]+hw")
 _COMMUNICATION = _any_of(
     "[nr]ccl|nvshmem|cross_device_reduce|(?<![a-z])(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all)"
 )

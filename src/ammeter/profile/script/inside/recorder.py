@@ -133,7 +133,7 @@ class Recorder(interception.EagerDispatchMode):
 
         arguments = [_argument(each) for each in args]
         precision = precision_of(name, arguments) or precision_of(name, [*map(_argument, outputs)])
-        if precision == "fp32" and is_product(name) and _allows_tf32(name):
+        if precision == "fp32" and is_product(name) and _allows_tf32(name, place in self._recurrent):
             precision = "tf32"
         is_cast = name == "_to_copy" and precision is not None and args[0].dtype != result.dtype
         self._add(
@@ -218,9 +218,10 @@ def _traffic(name: str, args: Sequence[Any], inputs: list[torch.Tensor], outputs
     return _bytes(inputs) + _bytes(outputs)
 
 
-def _allows_tf32(name: str) -> bool:
+def _allows_tf32(name: str, is_recurrent: bool) -> bool:
     backends: Any = torch.backends
     flags = backends.cudnn.conv if "convolution" in name else backends.cuda.matmul
+    flags = backends.cudnn.rnn if is_recurrent else flags
     return bool(flags.fp32_precision == "tf32")
 
 
