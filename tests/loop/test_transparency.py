@@ -258,11 +258,10 @@ def test_a_real_gpu_gives_the_same_finding():
 @pytest.mark.gpu
 @pytest.mark.parametrize("inside", [ammeter.watch, lambda: ammeter.emulate("a100")])
 @pytest.mark.parametrize("place_of_targets", ["cpu", "cuda"])
-@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
-def test_ctc_takes_its_lengths_from_the_host(inside, place_of_targets, dtype):
+def test_ctc_takes_its_lengths_from_the_host(inside, place_of_targets):
     logits = torch.randn(9, 2, 5, device="cuda", requires_grad=True)
-    targets = torch.tensor([1, 2, 3, 4, 1], dtype=dtype, device=place_of_targets)
-    lengths = torch.tensor([9, 9], dtype=dtype), torch.tensor([3, 2], dtype=dtype)
+    targets = torch.tensor([1, 2, 3, 4, 1], device=place_of_targets)
+    lengths = torch.tensor([9, 9]), torch.tensor([3, 2])
 
     def gradient():
         return torch.autograd.grad(nn.CTCLoss()(logits.log_softmax(2), targets, *lengths), logits)

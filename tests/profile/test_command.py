@@ -217,5 +217,18 @@ def test_updates_written_by_hand_are_steps(ammeter, tmp_path):
         "    model(torch.randn(8, 4).cuda()).square().mean().backward()\n"
         "    for p in model.parameters():\n        p.data -= 0.01 * p.grad\n        p.grad = None\n"
     )
-    code, out, _ = ammeter("train.py")
+    code, out, _ = ammeter("--json", "p.json", "train.py")
     assert code == 0 and "train.py: an estimate for" in out
+    written, mixed = json.loads((tmp_path / "p.json").read_text())["variants"]
+    assert written["activation_bytes"] >= 8 * 4 and mixed["precision"] == "bf16"
+
+
+@pytest.mark.gpu
+def test_updates_written_by_hand_are_timed_without_a_sync(ammeter, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import torch\nmodel = torch.nn.Linear(64, 8).cuda()\nx = torch.randn(8, 64).cuda()\nwhile True:\n"
+        "    model(x).square().mean().backward()\n"
+        "    for p in model.parameters():\n        p.data -= 0.01 * p.grad\n        p.grad = None\n"
+    )
+    assert ammeter("--json", "p.json", "train.py")[0] == 0
+    assert json.loads((tmp_path / "p.json").read_text())["syncs"] == []

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
-from ammeter.base.torch_private.interception import TorchDispatchMode, name_of
+from ammeter.base.torch_private.interception import TorchDispatchMode, name_of, tree_leaves
 from ammeter.dataflow.subscriptions import Operation
 from ammeter.dataflow.tags import UNKNOWN
 from ammeter.experiments.branch import Branch
@@ -96,7 +96,7 @@ class HeldAgainstTheBranch(TorchDispatchMode):
         if keep:
             keep(result)
             self.seen.add(name_of(op))
-            for each in filter(branch.twin_of, result if isinstance(result, tuple) else [result]):
+            for each in filter(branch.twin_of, tree_leaves(result)):
                 torch.testing.assert_close(branch.value_of(each), each.float().cpu(), rtol=0.02, atol=0.02)
         assert not branch.void
         return result
@@ -119,7 +119,7 @@ def test_each_stands_for_the_real_kernel():
         for layer in (nn.BatchNorm2d(4), nn.RMSNorm(64)):
             (layer.cuda()(x) * x).sum().backward()
         F.grid_sample(x, x[..., :2].tanh(), align_corners=True)
-        nn.LSTM(64, 8, 2, batch_first=True, proj_size=4).cuda()(rows)
+        nn.LSTM(64, 8, 2, batch_first=True, proj_size=4).cuda()(rows)[0].sum().backward()
         nn.GRU(64, 8, bidirectional=True).cuda()(pack_padded_sequence(rows, [32, 7], batch_first=True))
         for cell in (nn.LSTMCell(64, 8), nn.GRUCell(64, 8)):
             cell.cuda()(rows[0])

@@ -30,6 +30,7 @@ class Modes:
         tracer.wrap(threading.Thread, "start", self._start_thread)
         tracer.wrap(torch.autograd.Function, "apply", self.operations.follow_function)
         tracer.wrap(torch.overrides, "has_torch_function", _ignoring_modes)
+        tracer.wrap(torch.cuda, "set_sync_debug_mode", _allow_syncs)
         patches.set(torch.Tensor, "__new__", staticmethod(partial(_construct_subclass, torch.Tensor.__new__)))
         patches.enter_context(self._calls)
         patches.enter_context(self.operations)
@@ -69,6 +70,10 @@ class Modes:
         if self._tracer.user.path(filename) or "concurrent" in filename or "parallel_apply" in filename:
             thread.run = watched_run  # type: ignore[method-assign]
         original(thread)
+
+
+def _allow_syncs(original: Callable[..., None], debug_mode: object) -> None:
+    """The rules read values, and torch cannot tell their syncs from the script's."""
 
 
 def _ignoring_modes(original: Callable[..., bool], arguments: Any) -> bool:

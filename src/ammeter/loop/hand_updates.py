@@ -33,6 +33,8 @@ class HandUpdates(Tracker):
         self._optimizer = _ByHand()
         self._record: Optimizer | None = None
         self._checksums: list[float | None] = []
+        self.is_timed = False  # reading a weight would make the host wait for the GPU
+        self._gaps = [0]  # backward passes between updates; the last is still counting
         hooks.around_engine(self.tracer, self._poll)
 
     def _is_the_only_optimizer(self) -> bool:
@@ -83,6 +85,15 @@ class HandUpdates(Tracker):
         return original(outputs, *args, **kwargs)
 
     def _moved(self, outputs: Any) -> bool:
+        """A loop that is timed is taken to keep its rhythm, once two gaps in a row were alike."""
+        gaps = self._gaps
+        gaps[-1] += 1
+        has_rhythm = self.is_timed and len(gaps) > 3 and gaps[-2] == gaps[-3]
+        if has_moved := gaps[-1] == gaps[-2] if has_rhythm else self._differs(outputs):
+            self._gaps = [*gaps[-3:], 0]
+        return has_moved
+
+    def _differs(self, outputs: Any) -> bool:
         if not self._optimizer.weights:
             self._note_leaves(walk_graph(list(tensors_in(outputs)))[0])
         before = self._checksums

@@ -179,7 +179,7 @@ class ProfileProbe:
                 patches.enter_context(torch.compiler.set_stance("force_eager"))
                 self._note(_COMPILED)
             recorder.start(patches)
-            if count == 1 and self._steps.several_optimizers:
+            if self._steps.are_by_hand or (count == 1 and self._steps.several_optimizers):
                 yield  # this step still uses a forward pass from before the recording
                 recorder.take_step(0)
             while len(applied) < count and len(skipped) < _MOST_SKIPPED:

@@ -64,7 +64,8 @@ class Recorder(interception.EagerDispatchMode):
     def take_step(self, batches: int) -> RecordedStep:
         step = RecordedStep(tuple(self._calls), self._activation_bytes, batches)
         self._calls, self._activation_bytes = [], 0
-        self._made.clear()
+        if not self._steps.are_by_hand:
+            self._made.clear()
         return step
 
     def _read(self, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:

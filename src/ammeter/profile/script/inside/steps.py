@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ammeter.loop.events import OptimizerStep
+from ammeter.loop.hand_updates import HandUpdates
 from ammeter.loop.records import Optimizer
 from ammeter.loop.training_loop import Loop
 
@@ -17,6 +18,12 @@ class Steps:
         self._on_step = on_step
         self._leader: Optimizer | None = None
         loop.updates.listeners.append(self._ended)
+        loop.use(HandUpdates).is_timed = True
+
+    @property
+    def are_by_hand(self) -> bool:
+        """Such an update shows only as the next backward pass begins, so a step ends with a forward pass."""
+        return self._leader is not None and self._leader.is_by_hand
 
     def _ended(self, step: OptimizerStep) -> None:
         self._leader = self._leader or step.optimizer
