@@ -8,6 +8,16 @@ import torch
 import torch.distributed as dist
 
 IS_WANTED = os.environ.get("RULES_ON_REAL_GPU") == "1"
+# They limit the GPU's memory or trip a kernel's assertion, which outlasts a test; or they need a second GPU,
+# or sends between ranks, which gloo has only for the CPU.
+VIRTUAL_ONLY = (
+    "test_devices",
+    "out-of-memory",
+    "after_half_adam",
+    "a_mesh_chooses",
+    "tied_embedding",
+    "stages_with",
+)
 
 
 @contextmanager

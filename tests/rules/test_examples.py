@@ -138,6 +138,17 @@ ALONE = {
         "opt.zero_grad(); scaler.scale(half_loss(x, y, dtype)).backward(); scaler.step(opt); scaler.update()",
         "dtype = torch.bfloat16\nEXAMPLE",
     ),
+    "frozen-layer-lost": """
+        from collections import OrderedDict
+        base = nn.Linear(6, 16)
+        def build():
+            layers = OrderedDict(base=copy.deepcopy(base), pooler=nn.Linear(16, 16), lora=nn.Linear(16, 2))
+            net = nn.Sequential(layers).cuda(); net[:2].requires_grad_(False)
+            return net
+        use(build()); train()
+        EXAMPLE
+        served = build(); served.load_state_dict(torch.load(path), strict=False); print(evaluate(served))
+    """,
     "nothing-loaded": "state = nn.DataParallel(mlp()).state_dict()\nEXAMPLE\ntrain()",
     "non-finite": step(
         f"{HALF}\n    q = k = model(x) * 2000\n    EXAMPLE\nupdate(scores.float().mean() * 1e-6)",

@@ -77,6 +77,14 @@ GRADS = "[p.grad for p in model.parameters()]"
             loss.backward()  # <- gradient-underflow
             opt.step()
     """,
+    recurrent_under_bfloat16="""
+        use(nn.ModuleList([nn.GRU(6, 8), nn.Linear(8, 2)]).cuda())
+        for x, y in batches():
+            with torch.autocast("cuda", torch.bfloat16):
+                h = model[0](x.repeat(8, 1))[0]  # <- gradient-underflow
+                loss = 1e-6 * F.cross_entropy(model[1](h), y.repeat(8))
+            update(loss)
+    """,
     undefined_gradient=scaled(
         f"loss = loss + (0 * loss).sqrt()  # <- scale-collapse\n    {BACKWARD}; {STEP}"
     ),

@@ -18,7 +18,9 @@ from ammeter.base.sites import Site, UserCode
 def guarded_by(site: Site) -> frozenset[Site]:
     """The lines that run only if the condition on this one holds. It may be given a name first."""
     with suppress(SyntaxError, ValueError):
-        nodes = list(ast.walk(ast.parse("".join(linecache.getlines(site.file)))))
+        tree = ast.parse("".join(linecache.getlines(site.file)))
+        functions = [n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and _spans(n, site)]
+        nodes = list(ast.walk(functions[-1] if functions else tree))  # a name is its function's own
         names = {
             ast.unparse(node.targets[0])
             for node in nodes
@@ -35,7 +37,7 @@ def guarded_by(site: Site) -> frozenset[Site]:
     return frozenset()
 
 
-def _spans(node: ast.expr, site: Site) -> bool:
+def _spans(node: ast.expr | ast.stmt, site: Site) -> bool:
     return node.lineno <= site.line <= (node.end_lineno or 0)
 
 

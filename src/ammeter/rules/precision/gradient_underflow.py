@@ -19,6 +19,10 @@ _LARGE_LOSS = 0.1
 _REPEATED = frozenset({"_to_copy", "mm", "bmm", "convolution_backward", "mul", "div", "mse_loss_backward"})
 _SMALLEST_JUDGED = 64  # a few values may vanish by chance
 _LARGEST_REPEATED = 1 << 15
+_RECURRENT = (
+    " Autocast runs this recurrent layer in float16 even when asked for bfloat16, so keep it in float32.",
+    "Call the layer with autocast off and float32 inputs. `ammeter.keep_fp32` does that for you.",
+)
 
 
 @dataclass
@@ -64,6 +68,9 @@ class GradientUnderflow(Rule):
     some operation loses over a tenth of its gradient's magnitude that way. Tiny values that vanish beside
     large ones, as in a softmax over a big vocabulary, are not enough. Where the loss is not scaled and a
     quarter of the values are subnormal, the finding is a note.
+
+    Under bfloat16 autocast, torch still runs `LSTM`, `GRU` and `RNN` in float16, and the finding names that
+    layer.
     """
 
     name = "gradient-underflow"
@@ -106,6 +113,12 @@ class GradientUnderflow(Rule):
         self._finiteness = self.loop.use(Finiteness)
         self._samples: defaultdict[Site | None, deque[_Sample]] = defaultdict(lambda: deque(maxlen=32))
         self._sample: _Sample | None = None
+        self._recurrent_at: Site | None = None  # a layer that is in float16 under bfloat16 autocast
+
+    @on_operations("_cudnn_rnn")
+    def recur(self, operation: Operation) -> None:
+        if operation.args[0].dtype == torch.float16 and torch.get_autocast_dtype("cuda") == torch.bfloat16:
+            self._recurrent_at = self.site()
 
     @on(BackwardStarted)
     def backward(self, event: BackwardStarted) -> None:
@@ -151,6 +164,7 @@ class GradientUnderflow(Rule):
             self._samples[sample.backward.site].append(sample)
 
     def conclude(self) -> Iterator[Claim]:
+        cause, fix = _RECURRENT if self._recurrent_at else ("", "")
         for site, samples in self._samples.items():
             bad = [
                 s
@@ -162,10 +176,11 @@ class GradientUnderflow(Rule):
                 last = bad[-1].backward
                 scaling = f"a loss scale of {last.scale:g}" if last.scale else "no loss scaling"
                 yield self.claim(
-                    site,
+                    self._recurrent_at or site,
                     f"With {scaling}, float16 flushed {share:.0%} of the nonzero gradient values to zero, "
                     f"in {len(bad)} of "
-                    f"{plural(len(samples), 'sampled backward pass', 'sampled backward passes')}.",
+                    f"{plural(len(samples), 'sampled backward pass', 'sampled backward passes')}.{cause}",
+                    fix=fix,
                     explains=("gradient-never-arrives", "rounding-dominates", "float16-margin"),
                     subject=self.subject_of(last),
                 )
@@ -173,8 +188,9 @@ class GradientUnderflow(Rule):
                 share = sum(s.subnormal for s in samples) / sum(s.nonzero for s in samples)
                 if share > _LARGE_SHARE:
                     yield self.claim(
-                        site,
+                        self._recurrent_at or site,
                         f"With a loss scale of 1, {share:.0%} of the nonzero gradient values are too small "
-                        "for float16 to keep all their digits. Few are lost yet.",
+                        f"for float16 to keep all their digits. Few are lost yet.{cause}",
                         severity="note",
+                        fix=fix,
                     )

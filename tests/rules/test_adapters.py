@@ -1,0 +1,38 @@
+"""An adapter is trained, saved alone, and loaded into a model that was built again."""
+
+from tests.rules.harness import judge, scripts
+
+RELOADED = """
+class Tuned(nn.Module):
+    def __init__(self, base):
+        super().__init__()
+        self.base, self.pooler, self.head = copy.deepcopy(base), nn.Linear(16, 16), nn.Linear(16, 2)
+        self.base.requires_grad_(False); self.pooler.requires_grad_(False)
+    def forward(self, x): return self.head({pooled}(self.base(x)).tanh())
+base = nn.Linear(6, 16)
+use(Tuned(base).cuda()); train(2)
+state, pooler = {{k: v for k, v in model.state_dict().items() if "head" in k}}, model.pooler.weight.detach()
+del model, opt
+served = Tuned({base}){before}
+served.load_state_dict(state, strict=False){mark}
+{after}
+with torch.no_grad(), torch.autocast("cuda", enabled={autocast}): print(served.cuda()(X.cuda()).argmax(1).tolist())
+"""
+LOST = "  # <- frozen-layer-lost"
+
+
+def reloaded(pooled="self.pooler", base="base", before="", mark="", after="", autocast=False):
+    return RELOADED.format(**locals())
+
+
+@scripts(
+    drawn_anew=reloaded(mark=LOST),
+    drawn_anew_under_autocast=reloaded(mark=LOST, autocast=True),
+    never_used=reloaded(pooled=""),
+    another_base=reloaded(base="nn.Linear(6, 16)"),
+    copied_before=reloaded(before="; served.pooler.weight.copy_(pooler)"),
+    copied_after=reloaded(after="served.pooler.weight.copy_(pooler)"),
+    tuned_a_little=reloaded(after="served.pooler.weight.mul_(0.3).add_(pooler.cpu())"),
+)
+def test_a_frozen_layer_that_the_load_leaves_out(source, tmp_path):
+    judge(tmp_path, source)
