@@ -49,6 +49,14 @@ def test_attention_gets_the_kernel_that_cuda_picks(gpu, dtype, masked, width, ke
         assert kernel_of(attention(x, x, x, mask if masked else None, dropout_p=0.1)) == kernel
 
 
+def test_a_bias_with_its_heads_innermost_gets_no_fused_kernel(cuda):
+    x, bias = heads(torch.float16), torch.randn(6, 6, 4).half().cuda().permute(2, 0, 1)[None]
+    assert [kernel_of(attention(x, x, x, each)) == "math" for each in (bias, bias.contiguous())] == [
+        True,
+        False,
+    ]
+
+
 def test_fused_attention_agrees_with_the_definition(cuda):
     masks = [None, "causal", "flags", "learned"]
     for dtype, mask, shared, width in itertools.product(

@@ -77,3 +77,11 @@ def test_a_convolution_transposes_its_operands_unless_channels_are_last(virtual)
         del output
     weight = 3  # padded from three channels to eight
     assert spare == [pytest.approx(weight + (138 - weight) / 16, abs=1), 0]
+
+
+@pytest.mark.parametrize(("rows", "spare"), [(1000, 0), (1024, 6), (4096, 24)])
+def test_a_long_sum_down_the_rows_takes_a_workspace(grown, rows, spare):
+    x = torch.zeros(rows, 768, device="cuda")
+    x.sum(1), x.sum(0)
+    now, peak = grown()
+    assert peak - now == pytest.approx(spare, abs=0.1)

@@ -47,7 +47,7 @@ class Attention:
             and query.size(0) == key.size(0)
             and (heads % shared == 0 if self.grouped else heads == shared)
             and query.size(3) == key.size(3)
-            and (self.mask is None or self.mask.ndim in (2, 3, 4))
+            and (self.mask is None or (self.mask.ndim in (2, 3, 4) and self.mask.stride(-1) == 1))
         )
 
     def _suits_tensor_cores(self) -> bool:
