@@ -99,7 +99,7 @@ class ZeroGradMisplaced(Rule):
                 "still held what the step before had used."
                 + (
                     " Their norm went from {:.3g} to {:.3g}.".format(*record.norms)
-                    if record.norms[1:]
+                    if len({f"{norm:.3g}" for norm in record.norms}) > 1  # clipped ones say nothing
                     else ""
                 ),
                 related=[(event.sources[-1].site, "this adds to the old gradients")],
