@@ -486,3 +486,22 @@ for epoch in range(3):
 )
 def test_what_becomes_of_a_term(source, tmp_path):
     judge(tmp_path, source)
+
+
+SLOPED = """
+for x, y in batches():
+    z = model(x.requires_grad_())
+    slope, = torch.autograd.grad(z.sum(), x, retain_graph=True, create_graph={})
+    update(F.cross_entropy(z, y) + {}){}
+"""
+
+
+@scripts(
+    penalty=SLOPED.format(False, "(slope.norm(dim=1) - 1).square().mean()", "  # <- loss-term-detached"),
+    forces=SLOPED.format(False, "10 * F.mse_loss(-slope, x.detach())", "  # <- loss-term-detached"),
+    with_its_graph=SLOPED.format(True, "(slope.norm(dim=1) - 1).square().mean()", ""),
+    adversarial=SLOPED.format(False, "F.cross_entropy(model(x.detach() + 0.1 * slope.sign()), y)", ""),
+    adaptive_weight=SLOPED.format(False, "z.square().mean() / (slope.norm() + 1e-4)", ""),
+)
+def test_a_term_that_is_made_of_a_gradient(source, tmp_path):
+    judge(tmp_path, source)

@@ -5,6 +5,7 @@ import pytest
 from tests.rules.harness import judge, scripts
 from tests.rules.sequence_scripts import (
     BOTH_WAYS,
+    CAUSAL,
     CLASSIFIED,
     GENERATES,
     LEAK,
@@ -230,3 +231,26 @@ UNTOLD = "ids = padded()[0]; ids[0, -1] = 5; mask = torch.tensor([[id > 0 for id
 )
 def test_finished_texts_and_inverted_masks(source, tmp_path):
     assert all(finding.severity == "warning" for finding in judge(tmp_path, source).findings)
+
+
+PACKED = (
+    "texts = torch.randint(2, 20, (8, 3, 8)).cuda(); mask = None\n"
+    "    ids, labels = texts[..., :-1].flatten(1), texts[..., 1:].flatten(1)"
+)
+
+
+@scripts(
+    both_ways=job(BOTH_WAYS + LEAK, PACKED, "scored(model(ids, mask), labels)"),
+    causal=job(CAUSAL, PACKED, "scored(model(ids, mask), labels)"),
+)
+def test_texts_that_are_shifted_and_then_packed(source, tmp_path):
+    judge(tmp_path, source)
+
+
+def test_the_line_that_masks_the_end_token_is_named(tmp_path):
+    batch = (
+        "ids, mask, lengths = padded(); ids.scatter_(1, lengths - 1, 1); labels = ids.clone()\n"
+        "    labels[labels == 1] = -100  # <- end-token-masked\n"
+        "    labels[labels == 0] = -100"
+    )
+    judge(tmp_path, job(batch=batch))

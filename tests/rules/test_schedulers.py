@@ -130,6 +130,8 @@ for i, (x, y) in enumerate(batches(6)):
     ),
     warm_up_in_each_epoch=loop("lr.LambdaLR(opt, lambda n: (n % 4 + 1) / 4)" + MISFIT, per_batch=STEP),
     milestone_between_two_steps=loop("lr.MultiStepLR(opt, [6.5, 10])" + MISFIT, per_batch=STEP),
+    step_size_between_two_steps=loop("lr.StepLR(opt, 10 / 3)" + MISFIT, per_batch=STEP),
+    whole_step_size_as_a_float=loop("lr.StepLR(opt, 12 / 3)", per_batch=STEP),
     whole_milestones_as_floats=loop("lr.MultiStepLR(opt, [0.5 * 12, 10])", per_batch=STEP),
     warms_up_in_time=loop("lr.LambdaLR(opt, lambda n: min(1, (n + 1) / 4))", per_batch=STEP),
     range_test=loop("lr.ExponentialLR(opt, 1.3)", per_batch=STEP, before="use(model, rate=1e-4)"),

@@ -8,12 +8,14 @@ from ammeter.base.deferred import torch
 from ammeter.experiments.sequences import SHORTEST, Sequences
 from ammeter.experiments.weighting import Items
 
-_FEWEST_MATCHES, _FEWEST_CHANGES = 6, 24
+_FEWEST_MATCHES, _FEWEST_CHANGES, _FEWEST_PACKED = 6, 24, 48
+_PACKED = 0.8
 
 
 @dataclass(frozen=True)
 class TargetsMatched:
-    """`targets[row, i]` is `sequences.values[row, i + shift]` wherever it is scored."""
+    """`targets[row, i]` is `sequences.values[row, i + shift]` wherever it is scored, but at the end of a
+    packed text."""
 
     items: Items
     sequences: Sequences
@@ -45,7 +47,7 @@ def match_targets(
         return TargetsMatched(items, sequences, by_row.to(values.dtype), scored, 0)
     if by_row.is_floating_point() != values.is_floating_point():
         return None
-    shifts = []
+    shares = {}  # by shift: of the targets that are the input there
     for shift in range(min(3, values.shape[1])):
         width = min(by_row.shape[1], values.shape[1] - shift)
         here = scored[:, :width]
@@ -53,8 +55,17 @@ def match_targets(
         if shift and sequences.pads is not None and sequences.pads.shape == values.shape:
             here = here & ~(sequences.pads[:, shift : shift + width] & ~sequences.pads[:, :width])
         given, wanted = values[:, shift : shift + width][here], by_row[:, :width][here]
-        if len(wanted) >= _FEWEST_MATCHES and len(wanted.unique()) > 2 and bool((given == wanted).all()):
-            shifts.append(shift)
+        if len(wanted) >= _FEWEST_MATCHES and len(wanted.unique()) > 2:
+            shares[shift] = int((given == wanted).sum()) / len(wanted)
+    shifts = [shift for shift, share in shares.items() if share == 1]
+    # Texts that were each shifted and then packed differ where one ends.
+    if (
+        not shifts
+        and shares.get(1, 0) >= _PACKED
+        and shares.get(0, 1) < 0.5
+        and scored.sum() >= _FEWEST_PACKED
+    ):
+        shifts = [1]
     return TargetsMatched(items, sequences, by_row, scored, shifts[0]) if len(shifts) == 1 else None
 
 

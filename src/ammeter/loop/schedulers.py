@@ -51,7 +51,6 @@ class Schedulers(Tracker):
     def _record(self, scheduler: Any, built_per_batch: bool = False) -> Scheduler | None:
         if scheduler not in self._records and hasattr(getattr(scheduler, "optimizer", None), "param_groups"):
             kind, horizon = _layout(scheduler)
-            is_multi_step = type(scheduler) is lr.MultiStepLR
             record = self._records[scheduler] = Scheduler(
                 name=type(scheduler).__name__,
                 site=self.site(),
@@ -63,7 +62,7 @@ class Schedulers(Tracker):
                 uses_loader_length=_counts_batches(scheduler, within_functions=True),
                 knows_loader_length=self._lengths.was_asked,
                 passed_at=self._numbers_passed(),
-                milestones=tuple(map(float, scheduler.milestones)) if is_multi_step else (),
+                milestones=_milestones_of(scheduler),
             )
             self.emit(SchedulerMade(record.site, record))
         return self._records.get(scheduler)
@@ -173,3 +172,14 @@ def _probe(factor: Callable[[int], float]) -> int | None:
     except Exception:  # the script's function owes nothing to steps that its run never takes
         return None
     return None
+
+
+def _milestones_of(scheduler: Any) -> tuple[float, ...]:
+    """Of a `StepLR`, the first."""
+    if isinstance(scheduler, torch.optim.lr_scheduler.StepLR):
+        return (float(scheduler.step_size),)
+    return (
+        tuple(map(float, scheduler.milestones))
+        if isinstance(scheduler, torch.optim.lr_scheduler.MultiStepLR)
+        else ()
+    )

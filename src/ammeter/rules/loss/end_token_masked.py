@@ -203,12 +203,10 @@ class EndTokenMasked(Rule):
             or self._pad in self._row_ends
             or (self._pad in stops and counts["ends_in_none"] < counts["batches"])
         )
-        is_sure = True
+        is_sure, end = True, self._pad
         if has_no_end and len(self._last_tokens) == 1 and self._targets.isdisjoint(self._last_tokens):
-            what, fix = (
-                f"Every row ends in the id {min(self._last_tokens):.0f}",
-                "Score each row through its last token.",
-            )
+            end = min(self._last_tokens)
+            what, fix = f"Every row ends in the id {end:.0f}", "Score each row through its last token."
         elif is_end or ends_in_one:
             what, fix = f"Rows end in the id {self._pad:.0f}, as does their padding", ""
             # Rows of one fixed width may all happen to be shorter than it.
@@ -218,7 +216,7 @@ class EndTokenMasked(Rule):
             fix = "Append the end token to every training text, and leave it among the targets."
         else:
             return
-        by_id = self._compared_at.get(self._pad)
+        by_id = self._compared_at.get(end) or self._compared_at.get(self._pad)
         masked_at = by_id if by_id in self._masked_at else next(reversed(self._masked_at), None)
         yield self.claim(
             masked_at or self.loop.use(Weighting).multiplied_at.get(self._loss_site, self._loss_site),

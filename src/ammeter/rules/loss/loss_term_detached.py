@@ -38,7 +38,7 @@ class LossTermDetached(Rule):
     why = "The term shows in the logged loss, yet the model never learns from it."
     fix = (
         "Compute the term with torch operations on the output itself, with no `detach`, `item`, "
-        "`no_grad`, NumPy or hard threshold on the way."
+        "`no_grad`, NumPy or hard threshold on the way. Give `autograd.grad` `create_graph=True`."
     )
     wrong = "loss = mse + np.abs(np.fft.fft(output.detach().cpu().numpy())).mean()"
     right = "loss = mse + torch.fft.fft(output.float()).abs().mean()"

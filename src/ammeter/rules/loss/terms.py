@@ -11,7 +11,7 @@ from ammeter.base.sites import Site
 from ammeter.dataflow.subscriptions import BEFORE_ADDING, Operation, on_operations
 from ammeter.dataflow.tags import Cut, Origin, origin_of
 from ammeter.dataflow.values import scalar_of, size_of, walk_graph
-from ammeter.loop.records import from_model, is_live
+from ammeter.loop.records import Differentiation, from_model, is_live
 from ammeter.loop.tracker import Tracker
 
 _MOST_REMEMBERED = 64
@@ -111,7 +111,10 @@ class Terms(Tracker):
             if not (cut and _hangs_on_model(origin)) or self._reaches_weights(value):
                 return None
         elif not _hangs_on_model(origin):
-            return None
+            slope = origin.newest(Differentiation)
+            if slope is None or not any(forward.is_live for forward in slope.forwards):
+                return None
+            cut = Cut(site=slope.site)  # by `autograd.grad` without `create_graph`
         overwritten = operation.in_place and value is operation.args[0]
         size = self._overwritten if overwritten else scalar_of(value)
         if not size:

@@ -320,7 +320,7 @@ def _passes_milestones(run: Run) -> Misfit | None:
         return None
     return Misfit(
         f"This schedule lowers the rate when its count of steps equals {min(passed)!r}, which it never does.",
-        fix="Round the milestones to whole numbers.",
+        fix="Give the milestones, or the step size, as whole numbers.",
     )
 
 
