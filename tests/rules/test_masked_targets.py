@@ -10,6 +10,7 @@ from tests.rules.sequence_scripts import (
     GENERATES,
     LEAK,
     MASKED,
+    NEXT,
     PADDED,
     PLAIN,
     SCORED,
@@ -254,3 +255,16 @@ def test_the_line_that_masks_the_end_token_is_named(tmp_path):
         "    labels[labels == 0] = -100"
     )
     judge(tmp_path, job(batch=batch))
+
+
+NONE_LEFT = "scored(model(ids, mask), torch.full_like(ids, -100), reduction='sum')"
+
+
+@scripts(
+    only_loss=job(loss=NONE_LEFT, mark=MASKED),
+    beside_another=job(loss=f"{NONE_LEFT} + {NEXT}"),
+    beside_a_penalty=job(loss=f"{NONE_LEFT} + model(ids, mask).square().sum()"),
+    beside_a_regression=job(loss=f"{NONE_LEFT} + F.mse_loss(model(ids, mask)[..., 0], ids / 20)"),
+)
+def test_a_loss_that_ignores_every_target(source, tmp_path):
+    judge(tmp_path, source)

@@ -176,10 +176,6 @@ def _probe(factor: Callable[[int], float]) -> int | None:
 
 def _milestones_of(scheduler: Any) -> tuple[float, ...]:
     """Of a `StepLR`, the first."""
-    if isinstance(scheduler, torch.optim.lr_scheduler.StepLR):
+    if type(scheduler) is lr.StepLR:
         return (float(scheduler.step_size),)
-    return (
-        tuple(map(float, scheduler.milestones))
-        if isinstance(scheduler, torch.optim.lr_scheduler.MultiStepLR)
-        else ()
-    )
+    return tuple(map(float, scheduler.milestones)) if type(scheduler) is lr.MultiStepLR else ()

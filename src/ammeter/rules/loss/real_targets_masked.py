@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from ammeter.base.deferred import torch
 from ammeter.base.sites import Site
 from ammeter.dataflow.subscriptions import on
+from ammeter.dataflow.values import world_size
 from ammeter.experiments.matching import TargetsMatched
 from ammeter.experiments.sequence_finder import SequenceFinder
 from ammeter.experiments.weighting import Items, ItemsScored, ItemsWeighed, Weighting
@@ -36,7 +37,8 @@ class RealTargetsMasked(Rule):
     - `ignore_index` is an id that the model is given anywhere in its rows, like any other.
     - `ignore_index` is a class that the evaluation scores, where its own mask says that there is no padding,
       or scattered among the labels of a plain mean.
-    - Targets are ignored, and all the rest are of one class.
+    - Targets are ignored, and all the rest are of one class; or the only loss of a lone rank ignores them
+      all.
 
     Prompts that have no closing id, or that all have one length, are not judged.
     """
@@ -57,11 +59,14 @@ class RealTargetsMasked(Rule):
         self._matches: WeakKeyDictionary[Items, TargetsMatched] = WeakKeyDictionary()
         self._starts: defaultdict[Site | None, _Starts] = defaultdict(_Starts)
         self._classes: defaultdict[Site | None, Counter[int | None]] = defaultdict(Counter)  # None is ignored
+        self._is_alone = True
         self._amid: defaultdict[Site | None, list[tuple[int, int, int]]] = defaultdict(list)
 
     @on(ItemsScored)
     def scored(self, event: ItemsScored) -> None:
         items = event.items
+        # Another rank may hold the answers, and another kind of loss may be what trains.
+        self._is_alone &= world_size() == 1 and items.is_scored is not None
         if items.targets is not None and items.is_scored is not None and len(self._classes[items.site]) < 3:
             self.exercised |= items.count < items.is_scored.numel()
             self._classes[items.site].update(items.targets.cpu()[items.is_scored].unique()[:2].tolist())
@@ -85,6 +90,7 @@ class RealTargetsMasked(Rule):
 
     @on(ItemsWeighed)
     def weighed(self, event: ItemsWeighed) -> None:
+        self._is_alone &= event.items.is_alone
         match, counted = self._matches.pop(event.items, None), event.items.counted
         is_counted = None if match is None or counted is None else match.sequences.by_row(counted)
         if match is None or is_counted is None:
@@ -117,6 +123,17 @@ class RealTargetsMasked(Rule):
                     f"This ignored some targets in {classes[None]} batches, and every other one was class "
                     f"{only}.",
                     fix="See how the labels are mapped: one class has become the ignored value.",
+                )
+            elif (
+                len(self._classes) == len(classes) == 1
+                and classes[None] >= _FEWEST_BATCHES
+                and self._is_alone
+            ):
+                yield self.claim(
+                    site,
+                    f"This ignored every target of {classes[None]} batches.",
+                    fix="See how the labels are masked or truncated: nothing is left to learn from.",
+                    explains=("gradient-never-arrives", "non-finite"),
                 )
         for site, found in self._amid.items():
             ids, places, forerunners = map(set, zip(*found, strict=True)) if found else ((), (), ())
