@@ -257,13 +257,13 @@ def test_the_line_that_masks_the_end_token_is_named(tmp_path):
     judge(tmp_path, job(batch=batch))
 
 
-NONE_LEFT = "scored(model(ids, mask), torch.full_like(ids, -100), reduction='sum')"
+NONE_LEFT = "F.cross_entropy(model(ids, mask).mT, torch.full_like(ids, -100), reduction='sum')"
 
 
 @scripts(
     only_loss=job(loss=NONE_LEFT, mark=MASKED),
     beside_another=job(loss=f"{NONE_LEFT} + {NEXT}"),
-    beside_a_penalty=job(loss=f"{NONE_LEFT} + model(ids, mask).square().sum()"),
+    beside_a_penalty=job(loss=f"{NONE_LEFT} + 1e-3 * model(ids, mask).square().sum()"),
     beside_a_regression=job(loss=f"{NONE_LEFT} + F.mse_loss(model(ids, mask)[..., 0], ids / 20)"),
 )
 def test_a_loss_that_ignores_every_target(source, tmp_path):
