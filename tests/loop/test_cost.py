@@ -9,6 +9,8 @@ from torch import nn
 from torch.profiler import profile
 
 import ammeter
+from ammeter.hardware.gpus import find_gpu
+from ammeter.virtual.device import virtual_gpu
 
 
 def reads_in_each_step(steps, monkeypatch):
@@ -60,6 +62,11 @@ def float16_vocabulary():
     return model, loss
 
 
+def float16_convolutions():
+    model = nn.Sequential(*(nn.Conv2d(8, 8, 3, padding=1) for _ in range(3))).half()
+    return model, lambda: model(torch.randn(256, 8, 16, 16).half()).float().sum() / 64
+
+
 def peak(model, loss, watching):
     with watching, profile(profile_memory=True) as profiled:
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
@@ -71,7 +78,7 @@ def peak(model, loss, watching):
     return torch.tensor([size for _, size in changes]).cumsum(0).max().item()
 
 
-@pytest.mark.parametrize("job", [bfloat16_weights, float16_vocabulary])
+@pytest.mark.parametrize("job", [bfloat16_weights, float16_vocabulary, float16_convolutions])
 def test_watching_adds_at_most_a_tenth_to_the_peak(job):
     assert peak(*job(), ammeter.watch()) <= 1.1 * peak(*job(), nullcontext())
 
@@ -94,3 +101,24 @@ def test_a_settled_loss_function_is_still_judged(fault):
     rule, text = {"target": ("non-finite", "mse_loss"), "late loss": ("double-activation", "softmax")}[fault]
     assert finding.rule == rule
     assert text in finding.message
+
+
+def test_the_step_after_an_evaluation_holds_no_more_than_the_others():
+    with virtual_gpu(find_gpu("t4")), ammeter.watch():
+        model = nn.Sequential(*(nn.TransformerEncoderLayer(64, 2, 256) for _ in range(3))).cuda()
+        optimizer, peaks = torch.optim.SGD(model.parameters(), 0.01), []
+        loader = torch.utils.data.DataLoader(torch.randn(4 * 32, 32, 64), 32)
+        for _ in range(2):
+            model.train()
+            for x in loader:
+                torch.cuda.reset_peak_memory_stats()
+                optimizer.zero_grad()
+                with torch.autocast("cuda", torch.float16):
+                    loss = model(x.cuda()).square().mean()
+                loss.backward()
+                optimizer.step()
+                peaks.append(torch.cuda.max_memory_allocated())
+            model.eval()
+            with torch.no_grad():
+                sum(model(x.cuda()).square().mean().item() for x in loader)
+    assert peaks[4] <= 1.02 * peaks[1]

@@ -37,7 +37,7 @@ _UNDEFINED_NODES = frozenset(
     for name in ("Sqrt", "Log", "Log2", "Log10", "Acos", "Asin", "Atanh", "Atan2", "Std", "Cdist")
 )
 _UNDEFINED = "it is not defined at that input"
-_REMEMBERED_NODES = 4096
+_REMEMBERED_NODES, _LARGEST_HELD = 4096, 1 << 14
 _Node = tuple[str, Site | None, Tags]  # the operation that made it
 
 
@@ -137,6 +137,13 @@ class Finiteness(Tracker):
         if self.loop.watches_closely or not torch.is_grad_enabled():
             self._check(operation, self.site)
         elif operation.out.differentiable:  # a read would stall the GPU, so wait to see if the loss is finite
+            self._defer(operation)
+
+    def _defer(self, operation: Operation) -> None:
+        """Inside a model, holding on to large activations would raise the peak of memory."""
+        result = operation.result
+        is_large = self.loop.forwards.running and is_measurable(result) and result.numel() > _LARGEST_HELD
+        if not is_large or not is_finite(result):
             self._unchecked.append((operation, self.site()))
 
     def source_of(self, value: torch.Tensor) -> NonFiniteSource | None:

@@ -18,7 +18,7 @@ _LARGE_SHARE = 0.25
 _LARGE_LOSS = 0.1
 _REPEATED = frozenset({"_to_copy", "mm", "bmm", "convolution_backward", "mul", "div", "mse_loss_backward"})
 _SMALLEST_JUDGED = 64  # a few values may vanish by chance
-_LARGEST_REPEATED = 1 << 15
+_LARGEST_REPEATED, _LARGEST_FACTOR = 1 << 15, 1 << 18
 _RECURRENT = (
     " Autocast runs this recurrent layer in float16 even when asked for bfloat16, so keep it in float32.",
     "Call the layer with autocast off and float32 inputs. `ammeter.keep_fp32` does that for you.",
@@ -46,19 +46,23 @@ class _Sample:
             self.worst_lost_magnitude = max(self.worst_lost_magnitude, float(lost.sum() / magnitude.sum()))
 
 
-def _first_rows(operation: Operation, got: torch.Tensor) -> tuple[Sequence[Any], torch.Tensor]:
-    """A part of a large operation, so that repeating it takes little memory."""
-    args, first = operation.args, operation.args[0]
-    if operation.name == "convolution_backward" or not got.dim() or shape_of(first)[:1] != got.shape[:1]:
-        return args, got
-    rows = max(1, _LARGEST_REPEATED * len(got) // max(got.numel(), size_of(first)))
-    parts = [
-        a[:rows]
-        if a is first or (operation.name != "mm" and len(shape_of(a)) == got.dim() and len(a) > 1)
-        else a
-        for a in args
-    ]
-    return parts, got[:rows]
+def _part_of(operation: Operation, results: list[torch.Tensor]) -> tuple[Sequence[Any], list[torch.Tensor]]:
+    """The arguments and results of a part of a large operation, so that repeating it takes little memory."""
+    args, first, got = operation.args, operation.args[0], results[0]
+    rows = max(1, _LARGEST_REPEATED * len(got) // max(got.numel(), size_of(first))) if got.dim() else 0
+    if operation.name == "convolution_backward":
+        if max(first.numel(), args[1].numel()) <= _LARGEST_REPEATED:
+            return args, results
+        # The weight's gradient is a sum over all samples.
+        for_input = [first[:rows], args[1][:rows], *args[2:-1], [True, False, False]]
+        return for_input, [got[:rows]] if args[-1][0] else []
+    if operation.name == "mm":
+        columns = max(1, _LARGEST_FACTOR // max(len(args[1]), 1))
+        return [first[:rows], args[1][:, :columns]], [got[:rows, :columns]]
+    if not got.dim() or shape_of(first)[:1] != got.shape[:1]:
+        return args, results
+    parts = [a[:rows] if a is first or (len(shape_of(a)) == got.dim() and len(a) > 1) else a for a in args]
+    return parts, [got[:rows]]
 
 
 class GradientUnderflow(Rule):
@@ -144,7 +148,9 @@ class GradientUnderflow(Rule):
             return
         if operation.in_place or (operation.kwargs and operation.name != "_to_copy"):
             return
-        args, outputs[0] = _first_rows(operation, outputs[0])
+        args, outputs = _part_of(operation, outputs)
+        if not outputs:
+            return
         wide = [a.float() if getattr(a, "dtype", None) is torch.float16 else a for a in args]
         exact = args[0] if operation.name == "_to_copy" else operation.operator(*wide)
         for got, wanted in zip(outputs, tensors_in(exact, 1), strict=True):
