@@ -24,6 +24,7 @@ from ammeter.loop.evaluation_signs import signs_in, switches_within_reach
         ("def main():\n    model = build()\n    model.eval()\n    clean_up()", []),
         ("def main():\n    model = build()\n    test = lambda: model(x)\n    model.eval()\n    test()", [4]),
         ("def main():\n    model = build()\n    for _ in epochs:\n        model.eval()", [4]),
+        ("def encode():\n    op.eval(feed_dict=given)\n    score()", []),
         ("def test():\n    model.eval()\n    score()", [2]),
     ],
 )

@@ -268,3 +268,28 @@ NONE_LEFT = "F.cross_entropy(model(ids, mask).mT, torch.full_like(ids, -100), re
 )
 def test_a_loss_that_ignores_every_target(source, tmp_path):
     judge(tmp_path, source)
+
+
+ON_THE_LEFT = (
+    "ids, mask, _ = padded(); ids, mask = ids.flip(1), mask.flip(1)\n"
+    "    labels = ids.masked_fill(~(mask & mask.roll(1, 1)), -100)"
+)
+NORMED = "q = q * torch.rsqrt(q.pow(2).mean(-1, keepdim=True) + 1e-6)\n        "
+SEES = "h = h + F.scaled_dot_product_attention(q, q, q, causal & {})[:, 0]"
+
+
+@scripts(
+    by_hand=job(NORMED + SEES.format("True") + "  # <- padding-leak", ON_THE_LEFT),
+    fused=job("q = F.rms_norm(q, (8,)); " + SEES.format("True") + "  # <- padding-leak", ON_THE_LEFT),
+    masked=job(NORMED + SEES.format("mask[:, None, None]"), ON_THE_LEFT),
+)
+def test_zeros_at_padding_are_followed_through_an_rms_norm(source, tmp_path):
+    judge(tmp_path, source.replace("Embedding(20, 8)", "Embedding(20, 8, padding_idx=0)"))
+
+
+def test_a_decoder_may_begin_with_pads(tmp_path):
+    batch = (
+        "ids, mask, lengths = padded(); ids.scatter_(1, lengths - 1, 1); ids[:, :2] = 0\n"
+        "    labels = ids.masked_fill(ids == 0, -100)"
+    )
+    judge(tmp_path, job(batch=batch))

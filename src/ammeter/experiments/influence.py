@@ -24,7 +24,7 @@ _MOST_TRIALS = 6
 # Beside the pointwise ones. A recurrent layer does not, but zeros move its state as much as anything does.
 _KEEP_POSITIONS_APART = frozenset(
     "_to_copy clone copy cat native_dropout addmm mm native_layer_norm masked_fill index_select flip "
-    "mkldnn_rnn_layer _cudnn_rnn _pack_padded_sequence".split()
+    "_fused_rms_norm mkldnn_rnn_layer _cudnn_rnn _pack_padded_sequence".split()
 )
 
 
@@ -79,7 +79,9 @@ class Trial:
         # Attention gives zeros a weight too.
         is_attention = "attention" in operation.name or operation.name in ("bmm", "baddbmm", "_softmax")
         keeps_apart = (
-            operation.name in _KEEP_POSITIONS_APART or torch.Tag.pointwise in operation.operator.tags
+            operation.name in _KEEP_POSITIONS_APART
+            or _is_over_features(operation)
+            or torch.Tag.pointwise in operation.operator.tags
         )
         if not self.changes_zeros or keeps_apart or is_attention:
             return False
@@ -153,6 +155,13 @@ class Trial:
                 if is_one_step or storage_of(tensor) is storage_of(state):
                     return site
         return None
+
+
+def _is_over_features(operation: Operation) -> bool:
+    """The mean of a norm that is written by hand."""
+    if operation.name != "mean" or operation.args[0].dim() < 3:
+        return False
+    return operation.args[1:3] in [([axis], True) for axis in (-1, operation.args[0].dim() - 1)]
 
 
 def _at_guarded(guarded: torch.Tensor, moved: torch.Tensor) -> Iterator[bool]:

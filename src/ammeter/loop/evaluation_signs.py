@@ -45,7 +45,11 @@ def switches_within_reach(user: UserCode) -> Iterator[tuple[str, range]]:
 
 
 def _signs(node: ast.AST, owner: str | None, function: ast.FunctionDef | None) -> Iterator[Sign]:
-    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "eval" and not node.args:
+    if (
+        isinstance(node, ast.Call)
+        and getattr(node.func, "attr", "") == "eval"
+        and not (node.args or node.keywords)
+    ):
         if not (function and _is_left_behind(node, function)):
             yield Sign(range(node.lineno, (node.end_lineno or node.lineno) + 1), True, owner)
     elif isinstance(node, ast.With) and _names(*node.items) & _WITHOUT_GRADIENTS:

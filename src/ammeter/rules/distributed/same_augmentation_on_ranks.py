@@ -49,7 +49,8 @@ class SameAugmentationOnRanks(Rule):
 
     Each generator that a pass's first batch draws from is compared, the dataset's own included. With no
     workers, so are the values that enter torch on one line. Datasets that draw nothing or seed each sample by
-    its index are fine, and so are ranks that share their samples.
+    its index are fine, and so are ranks that share their samples. Workers that are spawned, as under
+    `mp.spawn`, are not seen.
     """
 
     name = "same-augmentation-on-ranks"
@@ -62,7 +63,7 @@ class SameAugmentationOnRanks(Rule):
     )
     wrong = "torch.manual_seed(seed)"
     right = "torch.manual_seed(seed + rank)"
-    needs = "no training loader's dataset drew a random number"
+    needs = "no training loader's dataset drew a random number, in this process or in a forked worker"
     applies_to = "occasion"
     needs_check = True
 

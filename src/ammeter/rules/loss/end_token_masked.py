@@ -165,9 +165,10 @@ class EndTokenMasked(Rule):
         further = (targets[:, -1] == self._pad) & (targets.shape[1] == pads.shape[1])
         fewest = int((trailing(pads) + further).min())
         self._widths.add(pads.shape[1])
+        is_pad = sequences.values == self._pad  # a decoder's rows may begin with several
         self._counts.update(
             batches=1,
-            within=int(((sequences.values == self._pad) & ~pads)[:, 1:].any(1).sum()),
+            within=int((is_pad & ~pads & ((~is_pad).cumsum(1) > 0)).any(1).sum()),
             rows=len(pads),
             ends_in_one=fewest == 1,
             ends_in_none=not fewest,

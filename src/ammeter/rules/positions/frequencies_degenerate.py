@@ -75,6 +75,9 @@ class FrequenciesDegenerate(Rule):
         if self.has_reported or (self.loop.stage_steps >= _STEPS and self.site() in self._seen):
             return
         self._seen.add(self.site())
+        if angles.shape[-1:] == (2 * ladder.length,):  # a rotary embedding has each frequency twice
+            halves = angles.chunk(2, -1)
+            angles = halves[0] if torch.equal(*halves) else angles[..., ::2]
         axes = [axis for axis, size in enumerate(angles.shape) if size == ladder.length]
         values = as_float64(angles) if axes and angles.numel() <= _MOST_ANGLES else None
         rows = None if values is None else values.movedim(axes[-1], -1).reshape(-1, ladder.length).cpu().abs()
