@@ -165,7 +165,7 @@ class EndTokenMasked(Rule):
         further = (targets[:, -1] == self._pad) & (targets.shape[1] == pads.shape[1])
         fewest = int((trailing(pads) + further).min())
         self._widths.add(pads.shape[1])
-        is_pad = sequences.values == self._pad  # a decoder's rows may begin with several
+        is_pad = sequences.values.eq(self._pad or 0)  # a decoder's rows may begin with several
         self._counts.update(
             batches=1,
             within=int((is_pad & ~pads & ((~is_pad).cumsum(1) > 0)).any(1).sum()),
