@@ -59,12 +59,8 @@ def match_targets(
             shares[shift] = int((given == wanted).sum()) / len(wanted)
     shifts = [shift for shift, share in shares.items() if share == 1]
     # Texts that were each shifted and then packed differ where one ends.
-    if (
-        not shifts
-        and shares.get(1, 0) >= _PACKED
-        and shares.get(0, 1) < 0.5
-        and scored.sum() >= _FEWEST_PACKED
-    ):
+    may_be_packed = sequences.pads is None and scored.sum() >= _FEWEST_PACKED
+    if not shifts and may_be_packed and shares.get(1, 0) >= _PACKED and shares.get(0, 1) < 0.5:
         shifts = [1]
     return TargetsMatched(items, sequences, by_row, scored, shifts[0]) if len(shifts) == 1 else None
 
