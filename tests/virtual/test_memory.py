@@ -85,3 +85,11 @@ def test_a_long_sum_down_the_rows_takes_a_workspace(grown, rows, spare):
     x.sum(1), x.sum(0)
     now, peak = grown()
     assert peak - now == pytest.approx(spare, abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_tensor_with_no_strides_can_be_summed(cuda):
+    x = torch.eye(4, device="cuda")
+    assert x[0, 0].sum(0).item() == 1
+    assert x.to_sparse_csr().sum(0, keepdim=True).to_dense().tolist() == [[1] * 4]
+    assert torch.nested.nested_tensor([x, x[:2]]).sum(-1, keepdim=True).unbind()[1].tolist() == [[1], [1]]

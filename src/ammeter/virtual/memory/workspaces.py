@@ -165,9 +165,11 @@ def _recurrent(first_setting: int, gpu: Gpu, args: Any, result: Any) -> Iterator
 def _sum(gpu: Gpu, args: Any, result: Any) -> Iterator[int]:
     """A long sum down the rows, such as a bias's gradient, is split over blocks, as in `Reduce.cuh`."""
     input, columns = args[0], result.numel()
-    dims = {dim % max(input.ndim, 1) for dim in args[1] or ()} if len(args) > 1 else set()
+    if columns < 2 or input.layout != torch.strided or input.is_nested:
+        return
+    dims = (args[1] or ()) if len(args) > 1 else ()
     is_down_the_rows = dims and all(input.stride(dim) >= columns or input.size(dim) == 1 for dim in dims)
-    if not is_down_the_rows or columns < 2:
+    if not is_down_the_rows:
         return
     vector = gcd(columns, 4)
     width, threads = min(1 << (columns // vector).bit_length() - 1, 32), 512 // vector
